@@ -1,0 +1,1 @@
+"""Questions about a model. Each answer is plain data."""

@@ -1,0 +1,75 @@
+"""Which nodes lie inside TF1 control flow, where they may run many times or not at all."""
+
+from graphpass.ir import Graph, Ref
+
+_SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+_MERGES = frozenset({"Merge", "RefMerge"})
+_ENTERS = frozenset({"Enter", "RefEnter"})
+_EXITS = frozenset({"Exit", "RefExit"})
+CONTROL_FLOW_OPS = (
+    _SWITCHES | _MERGES | _ENTERS | _EXITS | {"NextIteration", "RefNextIteration", "LoopCond"}
+) | {"ControlTrigger"}
+
+# What must hold for a tensor to be alive: (predicate, branch) pairs, and (frame name, _FRAME).
+_Conditions = frozenset[tuple[Ref | str, int]]
+_FRAME = -1
+_SOME_BRANCH = -2
+
+
+def inside_control_flow(graph: Graph) -> set[str]:
+    """The nodes whose outputs a Switch can leave dead, or that stand in a loop's frame.
+
+    A Merge clears a condition only when its inputs cover both branches, so what follows a
+    one-sided Merge counts as inside. The ops that close a conditional or loop are not inside.
+    """
+    nodes = graph.nodes
+    if not any(node.op in _SWITCHES or node.op in _ENTERS for node in nodes.values()):
+        return set()
+    conditions: dict[str, _Conditions] = {}
+    loop_frames: dict[str, str] = {}
+
+    def predicate(name: str) -> Ref:
+        ref = nodes[name].inputs[-1]
+        while nodes[ref.node].op == "Identity" and nodes[ref.node].inputs:
+            ref = nodes[ref.node].inputs[0]
+        return ref
+
+    def of(name: str, port: int) -> _Conditions:
+        own = conditions[name]
+        switches = nodes[name].op in _SWITCHES and nodes[name].inputs
+        if not switches or port == _SOME_BRANCH:
+            return own
+        # Two of an N-way switch's branches do not cover it, so they never count as 0 and 1.
+        return own | {(predicate(name), port + 2 * (nodes[name].op == "_SwitchN"))}
+
+    for name in graph.order:
+        node = nodes[name]
+        data = [of(ref.node, ref.port) for ref in node.inputs if ref.node in conditions]
+        controls = [of(c, _SOME_BRANCH) for c in node.controls if c in conditions]
+        found: _Conditions = frozenset().union(*data, *controls)
+        if node.op in _MERGES:
+            found = _merged(data).union(*controls)
+        elif node.op in _ENTERS:
+            found |= {(node.attr("frame_name", ""), _FRAME)}
+        elif node.op in _EXITS and node.inputs:
+            # An Exit leaves the frame that the Merge before its Switch entered.
+            frame = loop_frames.get(node.inputs[0].node)
+            if frame is not None:
+                found -= {(frame, _FRAME), (predicate(node.inputs[0].node), 0)}
+        elif node.op in _SWITCHES and node.inputs:
+            for entered in nodes[node.inputs[0].node].inputs:
+                if nodes[entered.node].op in _ENTERS:
+                    loop_frames[name] = nodes[entered.node].attr("frame_name", "")
+        conditions[name] = found
+    return {name for name, found in conditions.items() if found}
+
+
+def _merged(branches: list[_Conditions]) -> _Conditions:
+    """A Merge is alive when any input is; this is a sufficient condition for that."""
+    for first in branches:
+        for second in branches:
+            differing = first ^ second
+            keys, ports = {key for key, _ in differing}, {port for _, port in differing}
+            if len(first - second) == 1 and len(keys) == 1 and ports == {0, 1}:
+                return first & second
+    return min(branches, key=len, default=frozenset())

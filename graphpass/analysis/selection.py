@@ -1,0 +1,195 @@
+"""From --tags, --signature, --inputs and --outputs to the signatures that a command works on."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.errors import OptionError, listed, printable
+from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
+from graphpass.ir.attrs import Shape
+from graphpass.schema import dtypes
+
+PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
+SAVER_OPS = frozenset(
+    {
+        *("Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename"),
+        *("ShardedFilespec", "Restore", "RestoreSlice", "RestoreV2"),
+    }
+)
+ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
+TABLE_INIT_OPS = frozenset(
+    {
+        *("InitializeTable", "InitializeTableV2", "InitializeTableFromDataset"),
+        *("InitializeTableFromTextFile", "InitializeTableFromTextFileV2"),
+        *("LookupTableImport", "LookupTableImportV2"),
+    }
+)
+_VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+_INIT_CHECKS = frozenset({"IsVariableInitialized", "VarIsInitializedOp"})
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user chose; empty fields take the defaults."""
+
+    tags: tuple[str, ...] | None = None
+    signatures: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+def select(model: Model, selection: Selection) -> tuple[MetaGraph, tuple[Signature, ...]]:
+    """The chosen MetaGraph and its chosen signatures."""
+    meta = model.metagraph(selection.tags)
+    return meta, select_signatures(model, meta, selection)
+
+
+def select_signatures(model: Model, meta: MetaGraph, selection: Selection) -> tuple[Signature, ...]:
+    """The chosen signatures of `meta`, or an unnamed one whose keys are tensor names."""
+    by_tensors = bool(selection.inputs or selection.outputs)
+    if selection.signatures and by_tensors:
+        raise OptionError("--signature cannot be combined with --inputs or --outputs; use one")
+    for name in selection.signatures:
+        if name not in meta.signatures:
+            step = "choose from " + listed(meta.signatures, 20) if meta.signatures else ""
+            raise OptionError(
+                f"{model.label} has no signature {printable(name)}; "
+                f"{step or 'it has none, so use --inputs and --outputs'}"
+            )
+    if by_tensors or not meta.signatures:
+        return (_tensor_signature(model, meta, selection),)
+    chosen = tuple(
+        meta.signatures[n] for n in dict.fromkeys(selection.signatures or meta.signatures)
+    )
+    for signature in chosen:
+        for ref in (*signature.fed, *signature.fetched):
+            if ref.node not in meta.graph.nodes:
+                raise OptionError(
+                    f"{model.label}: signature {printable(signature.name)} names {printable(ref)}, "
+                    "which does not exist; export the model again, or choose with --signature"
+                )
+    return chosen
+
+
+def _tensor_signature(model: Model, meta: MetaGraph, selection: Selection) -> Signature:
+    graph = meta.graph
+    inputs = [_named_tensor(model, graph, text, "--inputs") for text in selection.inputs]
+    outputs = [_named_tensor(model, graph, text, "--outputs") for text in selection.outputs]
+    outputs = outputs or default_outputs(meta)
+    needed = graph.upstream((ref.node for ref in outputs if ref not in inputs), set(inputs))
+    supplied = {ref for ref, _ in meta.assets}
+    unfed = [
+        Ref(name)
+        for name, node in graph.nodes.items()
+        if name in needed and node.op in PLACEHOLDER_OPS and Ref(name) not in {*inputs, *supplied}
+    ]
+    if inputs and unfed:
+        if selection.outputs:
+            raise OptionError(
+                f"{model.label}: the outputs also need {listed(map(str, unfed))}; "
+                "add that to --inputs"
+            )
+        # The default outputs are then those that the given inputs suffice for.
+        blocked = graph.downstream(ref.node for ref in unfed)
+        outputs, unfed = [ref for ref in outputs if ref.node not in blocked], []
+        if not outputs:
+            raise OptionError(f"{model.label}: no sink follows from --inputs alone; pass --outputs")
+    return Signature("", _infos(meta, [*inputs, *unfed]), _infos(meta, outputs))
+
+
+def housekeeping(meta: MetaGraph) -> set[str]:
+    """The top-level nodes that save, restore or initialise, and what only follows from them."""
+    graph = meta.graph
+    from_requests = graph.downstream(
+        n.name for n in graph.nodes.values() if n.op in PLACEHOLDER_OPS
+    )
+    roots = [*meta.init_nodes, *meta.restore_nodes, *meta.save_nodes]
+    for name, node in graph.nodes.items():
+        if node.op in SAVER_OPS or node.op in _INIT_CHECKS:
+            roots.append(name)
+        elif node.op in ASSIGN_OPS or node.op in TABLE_INIT_OPS:
+            # An assignment whose result something reads is part of the computation.
+            read = any(graph.nodes[c].op != "NoOp" for c in graph.consumers[name])
+            if not read and name not in from_requests:
+                roots.append(name)
+        elif meta.callees(node) and any(
+            inner.op in SAVER_OPS
+            for function in meta.functions_under([node])
+            for inner in meta.functions[function].nodes.values()
+        ):
+            roots.append(name)
+    return graph.downstream(roots)
+
+
+def default_outputs(meta: MetaGraph) -> list[Ref]:
+    """The tensors of sinks, other than savers, initialisers and nodes that nothing uses."""
+    graph = meta.graph
+    skipped = housekeeping(meta)
+    sinks = [
+        node
+        for name, node in graph.nodes.items()
+        if name not in skipped and not graph.consumers[name]
+    ]
+
+    def is_idle(name: str) -> bool:
+        """An unused input, constant or variable, or a plain read of one."""
+        node = graph.nodes[name]
+        while node.op in ("Identity", "ReadVariableOp") and node.inputs and not node.controls:
+            node = graph.nodes[node.inputs[0].node]
+            if node.op in PLACEHOLDER_OPS:
+                return False
+        return node.op in _VARIABLE_OPS or (not node.inputs and node.op != "NoOp")
+
+    sinks = [node for node in sinks if not is_idle(node.name)] or sinks
+    # An unused Switch is left over from a conditional, and one of its outputs is always dead.
+    refs = [
+        ref
+        for node in sinks
+        if node.op not in ("Switch", "RefSwitch")
+        for ref in (node.outputs() if node.spec else (Ref(node.name),))
+        if graph.dtype(ref) not in (dtypes.RESOURCE, dtypes.VARIANT)
+    ]
+    maybe_dead = inside_control_flow(graph)
+    return [ref for ref in refs if ref.node not in maybe_dead]
+
+
+def _named_tensor(model: Model, graph: Graph, text: str, flag: str) -> Ref:
+    ref = Ref.parse(text.strip())
+    node = graph.nodes.get(ref.node)
+    if node is None:
+        close = difflib.get_close_matches(ref.node, list(graph.nodes)[:20_000], 3)
+        step = f"did you mean {listed(close)}?" if close else "`graphpass inspect` lists tensors"
+        raise OptionError(
+            f"{model.label}: {flag} names {printable(text)}, which does not exist; {step}"
+        )
+    if node.spec is not None and ref.port >= len(node.output_dtypes()):
+        raise OptionError(
+            f"{model.label}: {flag} names {printable(text)}, but that {printable(node.op)} has "
+            f"{len(node.output_dtypes())} outputs; name a tensor that exists"
+        )
+    return ref
+
+
+def _infos(meta: MetaGraph, refs: Iterable[Ref]) -> dict[str, TensorInfo]:
+    graph = meta.graph
+    return {
+        str(ref): TensorInfo((ref,), dtypes.base(graph.dtype(ref)), declared_shape(meta, ref))
+        for ref in refs
+    }
+
+
+def declared_shape(meta: MetaGraph, ref: Ref) -> Shape:
+    """The shape that a top-level placeholder declares, or that the export recorded."""
+    node = meta.graph.nodes[ref.node]
+    if node.op in PLACEHOLDER_OPS or node.op == "PlaceholderWithDefault":
+        shape: Shape = node.attr("shape")
+        # Up to producer version 21, an empty shape meant an unknown one.
+        legacy = (
+            shape == () and node.op == "Placeholder" and meta.graph_source.versions.producer <= 21
+        )
+        if shape is not None and not legacy:
+            return shape
+    recorded = node.attr("_output_shapes") or ()
+    found: Shape = recorded[ref.port] if ref.port < len(recorded) else None
+    return found

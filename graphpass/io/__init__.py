@@ -1,0 +1,1 @@
+"""Files to the IR and back."""

@@ -1,0 +1,125 @@
+"""Tell from a file's bytes which message it holds, and parse it."""
+
+import codecs
+import re
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from graphpass.errors import ModelError, printable
+from graphpass.schema.messages import POOL, GraphDef, Message, MetaGraphDef, SavedModel
+
+MAX_PROTO_BYTES = 2**31 - 1
+
+_OP_NAME = re.compile(r"[^\x00-\x1f]+")
+_FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+)\s*[:{<]")
+_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_EXPORT = "load it in Keras and call model.export(FOLDER)"
+_UNPACK = "unpack it and pass the model inside"
+# (offset, magic bytes, what the file is and what to do)
+_FOREIGN = (
+    (0, b"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (0, b"\x89HDF", f"an HDF5 (.h5) Keras file; {_EXPORT}"),
+    (4, b"TFL3", "a TensorFlow Lite (.tflite) file; pass the SavedModel it was made from"),
+    (0, b"\x1f\x8b", f"a gzip archive; {_UNPACK}"),
+    (0, b"\xfd7zXZ", f"an xz archive; {_UNPACK}"),
+    (0, b"BZh", f"a bzip2 archive; {_UNPACK}"),
+    (257, b"ustar", f"a tar archive; {_UNPACK}"),
+)
+BARE_CHECKPOINT = (
+    "a checkpoint, which holds weights but no graph; pass its .meta file or export a SavedModel"
+)
+CHUNKED = (
+    "a chunked SavedModel (saved_model.cpb), which graphpass cannot read; "
+    "export it without experimental_image_format"
+)
+
+
+def parse_file(path: Path) -> tuple[Message, bool]:
+    """The GraphDef, MetaGraphDef or SavedModel in a file, and whether it was text."""
+    label = printable(path)
+    if path.stat().st_size > MAX_PROTO_BYTES:
+        raise ModelError(f"{label} is larger than 2 GiB, the most that a TensorFlow graph can be")
+    content = path.read_bytes()
+    if not content.strip():
+        raise ModelError(f"{label} is empty; export or download the model again")
+    for offset, magic, what in _FOREIGN:
+        if content.startswith(magic, offset):
+            raise ModelError(f"{label} is {what}")
+    encoding = text_encoding(content)
+    proto = _parse_text(content, encoding, label) if encoding else _parse_binary(content)
+    if proto is None:
+        raise ModelError(f"{label} is {_describe(path, content)}")
+    return proto, encoding is not None
+
+
+def text_encoding(content: bytes) -> str | None:
+    """The codec of a text file, or None for a binary one."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return None if _CONTROL_BYTES.search(content, 0, 4096) else "utf-8-sig"
+
+
+def _parse_binary(content: bytes) -> Message | None:
+    # The three messages reuse field numbers, so one often parses as another, but without nodes.
+    for message_class in (GraphDef, SavedModel, MetaGraphDef):
+        if message_class is GraphDef and content.startswith(b"\x08"):
+            continue
+        try:
+            proto = message_class.FromString(content)
+        except (DecodeError, UnicodeDecodeError):
+            continue
+        if _holds_graph(proto):
+            return proto
+    return None
+
+
+def _parse_text(content: bytes, encoding: str, label: str) -> Message | None:
+    from google.protobuf import text_format
+
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        if not _FIRST_FIELD.match(content.decode("latin-1")):
+            return None
+        raise ModelError(f"{label} is not UTF-8 at byte {error.start}; save it as UTF-8") from error
+    first = _FIRST_FIELD.match(text)
+    for message_class in (GraphDef, SavedModel, MetaGraphDef):
+        if first and first[1] in message_class.DESCRIPTOR.fields_by_name:
+            name = message_class.DESCRIPTOR.name
+            try:
+                proto = text_format.Parse(text, message_class(), descriptor_pool=POOL)
+            except (text_format.ParseError, RecursionError, ValueError) as error:
+                cause = printable(str(error)[:300])
+                raise ModelError(
+                    f"{label} is a text {name} that is cut short or malformed ({cause}); "
+                    "mend that line or export the model again"
+                ) from error
+            return proto if _holds_graph(proto) else None
+    return None
+
+
+def _holds_graph(proto: Message) -> bool:
+    if isinstance(proto, SavedModel):
+        return any(_holds_graph(meta) for meta in proto.meta_graphs)
+    graph = proto.graph_def if isinstance(proto, MetaGraphDef) else proto
+    nodes = graph.node or [n for f in graph.library.function[:1] for n in f.node_def]
+    return any(node.name and _OP_NAME.fullmatch(node.op) for node in nodes)
+
+
+def _describe(path: Path, content: bytes) -> str:
+    """What a file that holds no graph seems to be, and the next step."""
+    if content.startswith(b"PK\x03\x04"):
+        keras = b"model.weights.h5" in content[-65536:]
+        return f"a Keras (.keras) archive; {_EXPORT}" if keras else f"a zip archive; {_UNPACK}"
+    if path.suffix == ".cpb":
+        return CHUNKED
+    if content.endswith(bytes.fromhex("57fb808b247547db")) or ".data-0" in path.name:
+        return BARE_CHECKPOINT
+    # An ONNX model opens with its IR version, then a producer's name or its graph.
+    if re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x3a]", content):
+        return "an ONNX model; pass the TensorFlow model it was made from"
+    return (
+        "not a GraphDef, MetaGraph or SavedModel, or is cut short or corrupt; "
+        "export or download the model again"
+    )

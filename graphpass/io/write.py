@@ -1,0 +1,186 @@
+"""Write a model so that it appears whole or not at all, and never over its own input."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from google.protobuf.message import EncodeError
+
+from graphpass.errors import ModelError, OutputError, printable
+from graphpass.io.parse import MAX_PROTO_BYTES
+from graphpass.io.read import PROTO_NAMES, checkpoint_prefix
+from graphpass.ir import Model
+from graphpass.ir.encode import encode_model
+from graphpass.schema.messages import POOL
+
+
+def save_model(model: Model, output: Path, *, force: bool = False) -> Path:
+    with staged(model, output, force=force):
+        return output
+
+
+@contextlib.contextmanager
+def staged(model: Model, output: Path, *, force: bool = False) -> Iterator[Path]:
+    """Write the model beside `output`, yield that path, and move it into place on success."""
+    check_output(model, output, force=force)
+    target = _real_parent(output)
+    # Missing parents are made last, so that a failure leaves none behind.
+    anchor = next(parent for parent in target.parents if parent.exists())
+    with _as_output_error(output):
+        stage = Path(tempfile.mkdtemp(prefix=".graphpass-", dir=anchor))
+    try:
+        with _as_output_error(output):
+            (stage / "new").mkdir()
+            write_model(model, stage / "new" / target.name)
+        yield stage / "new" / target.name
+        check_output(model, output, force=force)
+        with _as_output_error(output):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            # A MetaGraph's checkpoint goes first: the graph file is what makes it a model.
+            for path in sorted((stage / "new").iterdir(), key=lambda p: p.name == target.name):
+                _move(path, target.with_name(path.name), stage / "old", force)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def check_output(model: Model, output: Path, *, force: bool = False) -> None:
+    """Raise OutputError unless `model` may be written to `output`."""
+    files = model.files
+    inputs = [files.proto, files.folder, *files.shards.values()]
+    if files.given is not None and files.proto is not None:
+        # A TF Serving folder of versions is the input too, when that is what the user named.
+        inputs += [
+            p for p in files.proto.parents if files.given.is_dir() and p.samefile(files.given)
+        ]
+    with _as_output_error(output):
+        inputs += companions(model, output).values()
+        protected = {form for p in inputs if p for form in (p.resolve(), _real_parent(p))}
+        targets = [output, *(companions(model, output) if model.kind == "metagraph" else ())]
+        for target in targets:
+            for form in (target.resolve(), _real_parent(target)):
+                if any(form.is_relative_to(p) or p.is_relative_to(form) for p in protected):
+                    raise OutputError(
+                        f"{printable(target)} is the input {model.label}, or lies inside or above "
+                        "it; choose an output path somewhere else"
+                    )
+        for target in targets:
+            if os.path.lexists(target) and not force:
+                raise OutputError(f"{printable(target)} already exists; pass --force to replace it")
+        if model.kind != "savedmodel" and output.is_dir() and any(output.iterdir()):
+            raise OutputError(
+                f"{printable(output)} is a folder with files in it, and this model is written as "
+                "a file; name a file, such as one inside that folder"
+            )
+
+
+def write_model(model: Model, path: Path, *, link: bool = False) -> None:
+    """Write to a path that is new. With `link`, weights and assets are linked, not copied."""
+    content = serialize(model)
+    if model.kind == "savedmodel":
+        path.mkdir()
+    for target, source in companions(model, path).items():
+        if source.is_dir():
+            target.mkdir()
+        elif not (link and _linked(source, target)):
+            shutil.copyfile(source, target)
+    (path / PROTO_NAMES[model.text] if model.kind == "savedmodel" else path).write_bytes(content)
+
+
+def serialize(model: Model) -> bytes:
+    """The bytes of a model's graph file; equal models give equal bytes."""
+    proto = encode_model(model)
+    if model.text:
+        from google.protobuf import text_format
+
+        return text_format.MessageToString(proto, as_utf8=False, descriptor_pool=POOL).encode()
+    with contextlib.suppress(EncodeError, ValueError):
+        content: bytes = proto.SerializeToString(deterministic=True)
+        if len(content) <= MAX_PROTO_BYTES:
+            return content
+    raise OutputError(
+        f"the graph of {model.label} would pass 2 GiB, the most that TensorFlow can load; "
+        "export the model with its weights in variables"
+    )
+
+
+def companions(model: Model, output: Path) -> dict[Path, Path]:
+    """Each file or folder that goes with the graph file: its place in `output`, and its source."""
+    if model.kind == "metagraph":
+        prefix = checkpoint_prefix(output)
+        return {Path(f"{prefix}{suffix}"): path for suffix, path in model.files.shards.items()}
+    folder = model.files.folder
+    if folder is None:
+        return {}
+    # The fingerprint, and a second graph file, would describe the model as it was.
+    stale = {folder / name for name in (*PROTO_NAMES, "fingerprint.pb")} | {model.files.proto}
+    found = {}
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
+    for directory, ancestors in pending:
+        for path in sorted(set(directory.iterdir()) - stale):
+            if path.is_dir():
+                if any(ancestor.is_relative_to(path.resolve()) for ancestor in ancestors):
+                    raise ModelError(f"{printable(path)} links to a folder above it; remove it")
+                pending.append((path, (*ancestors, path.resolve())))
+            elif not path.is_file():
+                raise ModelError(
+                    f"{printable(path)} is a broken link or not a regular file; mend or remove it"
+                )
+            found[output / path.relative_to(folder)] = path
+    return found
+
+
+def _linked(source: Path, target: Path) -> bool:
+    for make in (os.link, os.symlink):
+        with contextlib.suppress(OSError):
+            make(source.resolve(), target)
+            return True
+    return False
+
+
+def _real_parent(path: Path) -> Path:
+    """`path` with links resolved in all but its last part."""
+    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def _move(source: Path, target: Path, aside: Path, force: bool) -> None:
+    if not force and source.is_file():
+        # Unlike a rename, a link fails when another run has just taken the name.
+        try:
+            os.link(source, target)
+        except FileExistsError:
+            raise
+        except OSError:
+            source.rename(target)
+    elif not force or not os.path.lexists(target) or not (source.is_dir() or target.is_dir()):
+        source.replace(target)
+    elif not _exchange(source, target):
+        target.rename(aside)
+        try:
+            source.rename(target)
+        except BaseException:
+            aside.rename(target)
+            raise
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where Linux and the file system can."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
+    at_cwd, exchange = -100, 2
+    return renameat2 is not None and not renameat2(
+        at_cwd, os.fsencode(first), at_cwd, os.fsencode(second), exchange
+    )
+
+
+@contextlib.contextmanager
+def _as_output_error(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"{printable(output)} cannot be written: {printable(error.strerror or error)} "
+            f"({printable(error.filename or output)}); nothing was changed"
+        ) from error

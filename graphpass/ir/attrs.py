@@ -1,0 +1,128 @@
+"""Attribute values: between AttrValue messages and plain Python."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from graphpass.errors import InternalError
+from graphpass.schema.messages import AttrValue, Message
+
+# None stands for an unknown rank, or an unknown dimension.
+Shape: TypeAlias = tuple[int | None, ...] | None
+
+_LIST_FIELDS = ("i", "type", "s", "f", "b", "shape", "func", "tensor")
+
+
+class BorrowedAttrs(Mapping[str, Message]):
+    """A read-only view of a proto map, which would insert a missing key when indexed."""
+
+    __slots__ = ("_map",)
+
+    def __init__(self, proto_map: Message) -> None:
+        self._map = proto_map
+
+    def __getitem__(self, key: str) -> Message:
+        if key not in self._map:
+            raise KeyError(key)
+        return self._map[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._map
+
+    def get(self, key: str, default: Any = None) -> Message:
+        return self._map[key] if key in self._map else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        # A proto map's own order changes from one process to the next.
+        return iter(sorted(self._map))
+
+    def __len__(self) -> int:
+        return len(self._map)
+
+
+def decode_shape(proto: Message) -> Shape:
+    if proto.unknown_rank:
+        return None
+    return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
+
+
+def encode_shape(shape: Shape, proto: Message) -> None:
+    proto.SetInParent()
+    proto.unknown_rank = shape is None
+    for size in shape or ():
+        proto.dim.add(size=-1 if size is None else size)
+
+
+def decode_attr(value: Message) -> Any:
+    """The Python form of an AttrValue.
+
+    Strings are `str` (undecodable bytes as surrogates), types are numbers, shapes are `Shape`,
+    functions are their names, lists are tuples, and tensors stay TensorProto messages.
+    """
+    field = value.WhichOneof("value")
+    if field == "list":
+        items = value.list
+        for name in _LIST_FIELDS:
+            if found := getattr(items, name):
+                return tuple(_decode_item(name, item) for item in found)
+        return ()
+    if field is None or field == "placeholder":
+        return None
+    return _decode_item(field, getattr(value, field))
+
+
+def _decode_item(field: str, item: Any) -> Any:
+    if field == "s":
+        return item.decode("utf-8", "surrogateescape")
+    if field == "shape":
+        return decode_shape(item)
+    return item.name if field == "func" else item
+
+
+def encode_attr(value: Any, kind: str | None = None) -> Message:
+    """The AttrValue for `value`, where `kind` is an OpDef attribute type such as `list(int)`.
+
+    Without a kind, it is taken from the Python type. An AttrValue passes through.
+    """
+    if isinstance(value, AttrValue):
+        return value
+    kind = kind or _kind_of(value)
+    proto = AttrValue()
+    if not kind.startswith("list("):
+        if kind in ("shape", "func", "tensor"):
+            _fill(kind, value, getattr(proto, kind))
+        else:
+            setattr(proto, _SCALAR_FIELDS[kind], _scalar(value))
+        return proto
+    kind = kind[5:-1]
+    proto.list.SetInParent()
+    for item in value:
+        if kind in _SCALAR_FIELDS:
+            getattr(proto.list, _SCALAR_FIELDS[kind]).append(_scalar(item))
+        else:
+            _fill(kind, item, getattr(proto.list, kind).add())
+    return proto
+
+
+_SCALAR_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type"}
+_KINDS = {bool: "bool", int: "int", float: "float", str: "string", bytes: "string"}
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"list({_kind_of(value[0]) if value else 'int'})"
+    if type(value) not in _KINDS:
+        raise InternalError(f"no attribute type fits a {type(value).__name__}")
+    return _KINDS[type(value)]
+
+
+def _scalar(value: Any) -> Any:
+    return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
+
+
+def _fill(kind: str, value: Any, proto: Message) -> None:
+    if kind == "shape":
+        encode_shape(value, proto)
+    elif kind == "func":
+        proto.name = value
+    else:
+        proto.CopyFrom(value)

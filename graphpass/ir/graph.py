@@ -1,0 +1,130 @@
+"""One class for a top-level graph and for a function's body."""
+
+from collections import deque
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from graphpass.ir.node import Node, Ref
+from graphpass.schema import dtypes
+from graphpass.schema.messages import Message
+
+
+class Result(NamedTuple):
+    """A named output of a function."""
+
+    name: str
+    dtype: int
+    ref: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes by name, in file order. The top-level graph has no name, arguments or results.
+
+    `control_results` maps each control output of a function to its node. `duplicates` holds the
+    nodes of a malformed graph whose name was already taken. `source` is the FunctionDef or
+    GraphDef that was read, and `edited` is False while the graph still equals it.
+    """
+
+    name: str
+    nodes: Mapping[str, Node]
+    args: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()
+    control_results: Mapping[str, str] = field(default_factory=dict)
+    attrs: Mapping[str, Message] = field(default_factory=dict)
+    duplicates: tuple[Node, ...] = ()
+    source: Message | None = None
+    edited: bool = field(default=True, init=False)
+
+    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+        return replace(self, nodes={node.name: node for node in nodes})
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[str]]:
+        """For each node, the nodes with a data or control input from it, once each."""
+        found: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for node in self.nodes.values():
+            for name in dict.fromkeys(node.predecessors()):
+                if name in found:
+                    found[name].append(node.name)
+        return found
+
+    @cached_property
+    def order(self) -> tuple[str, ...]:
+        """Every node, producers first.
+
+        A TF1 loop's edge from NextIteration to Merge is not followed. Nodes on or behind any
+        other cycle come last, in file order.
+        """
+        return self._sorted[0] + self._sorted[1]
+
+    @property
+    def cyclic(self) -> tuple[str, ...]:
+        """The nodes on or behind a cycle that is not a TF1 loop."""
+        return self._sorted[1]
+
+    @cached_property
+    def _sorted(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        nodes = self.nodes
+        waiting = dict.fromkeys(nodes, 0)
+        forward = dict(self.consumers)
+        for name, consumers in self.consumers.items():
+            if nodes[name].op in ("NextIteration", "RefNextIteration"):
+                forward[name] = [c for c in consumers if nodes[c].op not in ("Merge", "RefMerge")]
+            for consumer in forward[name]:
+                waiting[consumer] += 1
+        ready = deque(name for name, count in waiting.items() if not count)
+        order = []
+        while ready:
+            order.append(name := ready.popleft())
+            for consumer in forward[name]:
+                waiting[consumer] -= 1
+                if not waiting[consumer]:
+                    ready.append(consumer)
+        return tuple(order), tuple(name for name, count in waiting.items() if count)
+
+    @cached_property
+    def _dtypes(self) -> dict[str, tuple[int, ...]]:
+        return {}
+
+    def output_dtypes(self, name: str) -> tuple[int, ...]:
+        """`Node.output_dtypes`, remembered."""
+        if name not in self._dtypes:
+            self._dtypes[name] = self.nodes[name].output_dtypes()
+        return self._dtypes[name]
+
+    def dtype(self, ref: Ref) -> int:
+        """The dtype of a tensor, with its reference mark; UNKNOWN where nothing tells."""
+        if ref.node not in self.nodes or ref.spelling:
+            return dtypes.UNKNOWN
+        found = self.output_dtypes(ref.node)
+        return found[ref.port] if ref.port < len(found) else dtypes.UNKNOWN
+
+    def upstream(self, roots: Iterable[str], fed: Container[Ref] = ()) -> set[str]:
+        """`roots` and every node they need, not looking behind `fed` tensors."""
+        pending = [name for name in roots if name in self.nodes]
+        seen = set(pending)
+        while pending:
+            node = self.nodes[pending.pop()]
+            for name in (*(ref.node for ref in node.inputs if ref not in fed), *node.controls):
+                if name not in seen and name in self.nodes:
+                    seen.add(name)
+                    pending.append(name)
+        return seen
+
+    def downstream(self, roots: Iterable[str]) -> set[str]:
+        """`roots` and every node that needs one of them."""
+        pending = [name for name in roots if name in self.nodes]
+        seen = set(pending)
+        while pending:
+            for name in self.consumers[pending.pop()]:
+                if name not in seen:
+                    seen.add(name)
+                    pending.append(name)
+        return seen
+
+    def exits(self) -> list[str]:
+        """The nodes behind a function's results and control results."""
+        return [*(result.ref.node for result in self.results), *self.control_results.values()]

@@ -1,0 +1,129 @@
+"""A top-level graph with its functions, tags and signatures."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from google.protobuf.message import DecodeError
+
+from graphpass.ir.graph import Graph
+from graphpass.ir.node import Node, Ref
+from graphpass.ir.signature import Signature, decode_signature
+from graphpass.schema.messages import Message, message_class
+
+INIT_SIGNATURE = "__saved_model_init_op"
+TRAIN_SIGNATURE = "__saved_model_train_op"
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+
+
+@dataclass(frozen=True, eq=False)
+class MetaGraph:
+    """`source` is the MetaGraphDef that was read; a bare GraphDef is wrapped in an empty one.
+
+    `graph_source` is its GraphDef, kept apart so that wrapping copies no weights.
+    """
+
+    graph: Graph
+    functions: Mapping[str, Graph]
+    tags: tuple[str, ...]
+    source: Message
+    graph_source: Message
+
+    def graphs(self) -> Iterator[Graph]:
+        """The top-level graph, then every function."""
+        yield self.graph
+        yield from self.functions.values()
+
+    def with_graphs(self, graphs: Iterable[Graph]) -> "MetaGraph":
+        """A copy where each graph replaces the one of its name, or joins the library."""
+        by_name = {graph.name: graph for graph in graphs}
+        top = by_name.pop("", self.graph)
+        return replace(self, graph=top, functions={**self.functions, **by_name})
+
+    def callee(self, node: Node) -> Graph | None:
+        """The function that `node` runs, if it is a plain call."""
+        return self.functions.get(node.attr("f") if node.op in CALL_OPS else node.op)
+
+    def callees(self, node: Node) -> tuple[str, ...]:
+        """The name of every function that `node` may run, defined or not."""
+        named = node.function_attrs()
+        return (node.op, *named) if node.op in self.functions else named
+
+    def functions_under(self, nodes: Iterable[Node]) -> list[str]:
+        """The defined functions that `nodes` may run, at any depth, nearest first."""
+        found: dict[str, None] = {}
+        pending = [nodes]
+        for group in pending:
+            for node in group:
+                for name in self.callees(node):
+                    if name not in found and name in self.functions:
+                        found[name] = None
+                        pending.append(self.functions[name].nodes.values())
+        return list(found)
+
+    @cached_property
+    def signatures(self) -> Mapping[str, Signature]:
+        """The signatures that serve requests, sorted by name."""
+        protos = self.source.signature_def
+        names = sorted(set(protos) - {INIT_SIGNATURE, TRAIN_SIGNATURE})
+        return {name: decode_signature(name, protos[name]) for name in names}
+
+    @cached_property
+    def signature_functions(self) -> Mapping[str, str]:
+        """The function that `tf.saved_model.load` runs for each signature of a TF2 model."""
+        objects = self.source.object_graph_def.nodes
+        found = {}
+        for child in objects[0].children if objects else ():
+            if child.local_name == "signatures" and 0 <= child.node_id < len(objects):
+                for entry in objects[child.node_id].children:
+                    if 0 <= entry.node_id < len(objects):
+                        saved = objects[entry.node_id]
+                        name = saved.bare_concrete_function.concrete_function_name
+                        for function in [name] if name else saved.function.concrete_functions[:1]:
+                            found[entry.local_name] = function
+        return found
+
+    @cached_property
+    def init_nodes(self) -> tuple[str, ...]:
+        """The nodes that a loader runs after restoring: the init op, else table initialisers."""
+        if INIT_SIGNATURE in self.source.signature_def:
+            signature = decode_signature("", self.source.signature_def[INIT_SIGNATURE])
+            return tuple(ref.node for ref in signature.fetched)
+        for key in ("saved_model_main_op", "legacy_init_op", "table_initializer"):
+            if names := self.collection_nodes(key):
+                return names
+        return ()
+
+    @property
+    def restore_nodes(self) -> tuple[str, ...]:
+        name = self.source.saver_def.restore_op_name
+        return (Ref.parse(name).node,) if name else ()
+
+    @property
+    def save_nodes(self) -> tuple[str, ...]:
+        name = self.source.saver_def.save_tensor_name
+        return (Ref.parse(name).node,) if name else ()
+
+    @cached_property
+    def assets(self) -> tuple[tuple[Ref, str], ...]:
+        """Each tensor that a loader feeds with an asset's path, and that file's name."""
+        protos = list(self.source.asset_file_def)
+        if not protos and "saved_model_assets" in self.source.collection_def:
+            asset_class = message_class("tensorflow.AssetFileDef")
+            for packed in self.source.collection_def["saved_model_assets"].any_list.value:
+                try:
+                    protos.append(asset_class.FromString(packed.value))
+                except DecodeError:
+                    continue
+        return tuple((Ref.parse(proto.tensor_info.name), proto.filename) for proto in protos)
+
+    @property
+    def aliases(self) -> Mapping[str, str]:
+        """The alias given at export to each function that has one."""
+        return dict(sorted(self.source.meta_info_def.function_aliases.items()))
+
+    def collection_nodes(self, key: str) -> tuple[str, ...]:
+        """The nodes that a collection lists by name."""
+        if key not in self.source.collection_def:
+            return ()
+        return tuple(Ref.parse(n).node for n in self.source.collection_def[key].node_list.value)

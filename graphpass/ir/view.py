@@ -1,0 +1,32 @@
+"""A graph as networkx sees it."""
+
+import networkx as nx
+
+from graphpass.ir.graph import Graph
+
+
+def digraph(graph: Graph) -> "nx.DiGraph[str]":
+    """A vertex for each node name and an edge for each data or control dependency."""
+    view: nx.DiGraph[str] = nx.DiGraph()
+    view.add_nodes_from(graph.nodes)
+    view.add_edges_from(
+        (name, consumer) for name, consumers in graph.consumers.items() for consumer in consumers
+    )
+    return view
+
+
+def annotated_digraph(graph: Graph) -> "nx.DiGraph[str]":
+    """`digraph`, with the data that `Model.to_networkx` documents."""
+    view = digraph(graph)
+    for _, _, edge in view.edges(data=True):
+        edge.update(ports=[], control=False)
+    for name, node in graph.nodes.items():
+        attrs = {key: node.attr(key) for key in node.attrs}
+        view.nodes[name].update(op=node.op, device=node.device, attrs=attrs)
+        for slot, ref in enumerate(node.inputs):
+            if ref.node in view:
+                view.edges[ref.node, name]["ports"].append((ref.port, slot))
+        for control in node.controls:
+            if control in view:
+                view.edges[control, name]["control"] = True
+    return view

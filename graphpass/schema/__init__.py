@@ -1,0 +1,1 @@
+"""What TensorFlow defines, as generated data: messages, data types, ops and kernels."""

@@ -1,0 +1,32 @@
+"""TensorFlow's protobuf message classes, built in a private pool without importing it."""
+
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# The classes are made at run time, so a type checker cannot know their fields.
+Message: TypeAlias = Any
+
+DATA = Path(__file__).parent / "data"
+
+POOL: Any = descriptor_pool.DescriptorPool()
+for _file in descriptor_pb2.FileDescriptorSet.FromString(
+    (DATA / "descriptors.binpb").read_bytes()
+).file:
+    POOL.Add(_file)
+
+
+def message_class(full_name: str) -> Any:
+    """The class of a message such as `tensorflow.GraphDef`."""
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(full_name))
+
+
+AttrValue = message_class("tensorflow.AttrValue")
+FunctionDef = message_class("tensorflow.FunctionDef")
+GraphDef = message_class("tensorflow.GraphDef")
+MetaGraphDef = message_class("tensorflow.MetaGraphDef")
+OpDef = message_class("tensorflow.OpDef")
+OpList = message_class("tensorflow.OpList")
+SavedModel = message_class("tensorflow.SavedModel")
+TensorProto = message_class("tensorflow.TensorProto")

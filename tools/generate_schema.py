@@ -1,0 +1,65 @@
+"""Regenerate the message descriptors and op definitions that graphpass ships.
+
+They let graphpass read and edit models without importing TensorFlow. Run it with the newest
+supported TensorFlow: python tools/generate_schema.py
+"""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2
+
+DATA = Path(__file__).resolve().parent.parent / "graphpass" / "schema" / "data"
+
+MODULES = (
+    "tensorflow.core.protobuf.saved_model_pb2",
+    "tensorflow.core.protobuf.control_flow_pb2",
+    "tensorflow.core.protobuf.queue_runner_pb2",
+    "tensorflow.core.protobuf.tensor_bundle_pb2",
+    "tensorflow.core.protobuf.fingerprint_pb2",
+    "tensorflow.core.protobuf.tpu.topology_pb2",
+    "tensorflow.core.example.example_pb2",
+    "tensorflow.compiler.xla.xla_data_pb2",
+    "tensorflow.python.training.checkpoint_state_pb2",
+)
+
+
+def descriptors() -> bytes:
+    """The files of MODULES and their imports, each after the files it needs."""
+    files: dict[str, descriptor_pb2.FileDescriptorProto] = {}
+
+    def add(file: Any) -> None:
+        if file.name in files:
+            return
+        for dependency in file.dependencies:
+            add(dependency)
+        files[file.name] = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        files[file.name].ClearField("options")
+
+    for module in MODULES:
+        add(importlib.import_module(module).DESCRIPTOR)
+    return descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString()
+
+
+def op_definitions() -> bytes:
+    """Every registered op, internal ones included, without documentation text."""
+    from tensorflow.core.framework import op_def_pb2
+    from tensorflow.python.client import pywrap_tf_session as c_api
+    from tensorflow.python.framework import kernels, op_def_registry
+
+    listed = op_def_pb2.OpList.FromString(c_api.TF_GetBuffer(c_api.TF_GetAllOpList()))
+    names = {op.name for op in listed.op}
+    names |= {kernel.op for kernel in kernels.get_all_registered_kernels().kernel}
+    ops = op_def_pb2.OpList(op=filter(None, map(op_def_registry.get, sorted(names))))
+    for op in ops.op:
+        op.ClearField("summary")
+        for part in (op, *op.input_arg, *op.output_arg, *op.attr):
+            part.ClearField("description")
+    return bytes(ops.SerializeToString(deterministic=True))
+
+
+if __name__ == "__main__":
+    for name, content in (("descriptors.binpb", descriptors()), ("ops.binpb", op_definitions())):
+        (DATA / name).write_bytes(content)
+        print(f"{name}: {len(content):,} bytes")
