@@ -69,7 +69,7 @@ def export_bert(
     model.export(str(folder), verbose=False)
 
 
-class AddPositions(layers.Layer):
+class AddPositions(layers.Layer):  # type: ignore[misc]  # Keras is untyped
     """Adds a learned vector for each position."""
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:

@@ -1,0 +1,37 @@
+"""Symbolic shapes and small values for every tensor, found without TensorFlow.
+
+Whatever is claimed holds in every run that produces the tensor; "unknown" is always allowed.
+The claims assume that feeds and variables have their declared shapes and that sizes fit an int32.
+There is one exception: where the -1 of a Reshape stands beside a size that is zero in some run,
+any size would do, and the claim is the one for nonzero sizes.
+
+A symbol is one size throughout one run of its graph: one call of a function, one loop iteration.
+"""
+
+from graphpass.analysis.shapes.dims import (
+    Dim,
+    Dims,
+    Symbolic,
+    divide,
+    equal,
+    multiply,
+    product,
+    symbol,
+)
+from graphpass.analysis.shapes.facts import UNKNOWN, Fact
+from graphpass.analysis.shapes.inference import Shapes, infer_shapes
+
+__all__ = [
+    "UNKNOWN",
+    "Dim",
+    "Dims",
+    "Fact",
+    "Shapes",
+    "Symbolic",
+    "divide",
+    "equal",
+    "infer_shapes",
+    "multiply",
+    "product",
+    "symbol",
+]

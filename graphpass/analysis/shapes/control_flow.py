@@ -1,0 +1,125 @@
+"""Calls, If, Case and While: facts go into a function and come back out."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import TypeAlias
+
+from graphpass.analysis.shapes.dims import Dim, symbol
+from graphpass.analysis.shapes.facts import UNKNOWN, Fact, conflict, either, substitute, symbols_in
+from graphpass.analysis.shapes.recorded import listed_shapes
+from graphpass.analysis.shapes.site import Site, Unknowable
+from graphpass.ir import Node
+
+Facts: TypeAlias = tuple[Fact, ...]
+# The results of a named function for these arguments, in terms of their symbols and its own.
+Run: TypeAlias = Callable[[str, Facts], Facts]
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall"})
+IFS = frozenset({"If", "StatelessIf"})
+CASES = frozenset({"Case", "StatelessCase"})
+WHILES = frozenset({"While", "StatelessWhile"})
+FUNCTIONAL = CALLS | IFS | CASES | WHILES
+
+# A loop nearly always settles in three rounds; one that hands values down a chain takes more.
+MAX_ROUNDS = 8
+# Stands for every symbol when looking for changes of shape. It divides evenly in many ways.
+TRIAL_SIZE = 240
+
+
+def follow(site: Site, run: Run) -> tuple[Sequence[Fact], Facts]:
+    """The outputs of a node that runs functions, and the arguments that those receive."""
+    if site.op in WHILES:
+        state = _loop_states(site.text("body"), tuple(site.inputs), run)[-1]
+        return state, state
+    if site.op in IFS or site.op in CASES:
+        arguments = tuple(site.inputs[1:])
+        returned = [_returned(site, name, arguments, run) for name in _possible_branches(site)]
+        return [reduce(either, facts) for facts in zip(*returned, strict=True)], arguments
+    arguments = tuple(site.inputs[:-1] if site.op == "TPUPartitionedCall" else site.inputs)
+    return _returned(
+        site, site.text("f") if site.op in CALLS else site.op, arguments, run
+    ), arguments
+
+
+def changes_shape(node: Node, inputs: Facts, run: Run) -> bool:
+    """Whether a loop variable, or a result of the branches, has more than one shape."""
+    # Symbols hide growth: T + 1 is just another unknown. With a size put in, it shows.
+    trial = tuple(substitute(fact, lambda _: TRIAL_SIZE) for fact in inputs)
+    if node.op in WHILES:
+        body = node.attr("body")
+        return _declared_to_change(node, inputs, run) or any(
+            _differ(state, run(body, state))
+            for start in (inputs, trial)
+            for state in _loop_states(body, start, run)
+        )
+    for start in (inputs, trial):
+        returned = [run(name, start[1:]) for name in _branches(node)]
+        if any(_differ(a, b) for i, a in enumerate(returned) for b in returned[:i]):
+            return True
+    return False
+
+
+def _returned(site: Site, function: str, arguments: Facts, run: Run) -> list[Fact]:
+    """A function's results. Sizes found inside it are renamed, as each call finds its own."""
+    outer = symbols_in(arguments)
+
+    def rename(name: str) -> Dim:
+        return symbol(name if name in outer else f"{name} via {site.node.name}{site.scope}")
+
+    return [substitute(fact, rename) for fact in run(function, arguments)]
+
+
+def _loop_states(body: str, start: Facts, run: Run) -> list[Facts]:
+    """Ever weaker facts about the loop variables. The last ones hold in every iteration."""
+    outer = symbols_in(start)
+
+    def forget(name: str) -> Dim:
+        return symbol(name) if name in outer else None
+
+    states = [start]
+    for _ in range(MAX_ROUNDS):
+        after = (substitute(fact, forget) for fact in run(body, states[-1]))
+        state = tuple(either(a, b) for a, b in zip(states[-1], after, strict=True))
+        if state == states[-1]:
+            return states
+        states.append(state)
+    return [*states, (UNKNOWN,) * len(start)]
+
+
+def _declared_to_change(node: Node, start: Facts, run: Run) -> bool:
+    """Whether a shape invariant frees a fixed dimension that the body is not seen to keep."""
+    settled = _loop_states(node.attr("body"), start, run)[-1]
+    for first, last, invariant in zip(
+        start, settled, listed_shapes(node, "output_shapes"), strict=False
+    ):
+        for axis, dim in enumerate(first.shape or ()):
+            lost = last.shape is None or last.shape[axis] is None
+            freed = invariant is None or invariant[axis : axis + 1] == (None,)
+            if isinstance(dim, int) and lost and freed:
+                return True
+    return False
+
+
+def _differ(first: Facts, second: Facts) -> bool:
+    return any(conflict(a.shape, b.shape) for a, b in zip(first, second, strict=True))
+
+
+def _branches(node: Node) -> tuple[str, ...]:
+    """The branches by index; an If counts its condition as 0 or 1."""
+    if node.op in IFS:
+        return node.attr("else_branch"), node.attr("then_branch")
+    return tuple(node.attr("branches", ()))
+
+
+def _possible_branches(site: Site) -> tuple[str, ...]:
+    branches, selector = _branches(site.node), site.inputs[0]
+    if not branches:
+        raise Unknowable
+    if (
+        selector.shape != ()
+        or not selector.value
+        or not isinstance(index := selector.value[0], int)
+    ):
+        return branches
+    # An index out of range picks the last branch, just as any nonzero condition does.
+    return (branches[index if 0 <= index < len(branches) else -1],)

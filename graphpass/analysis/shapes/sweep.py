@@ -1,0 +1,152 @@
+"""Propagation through one graph, producers first, repeated only while a TF1 loop is unsettled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from graphpass.analysis.shapes.control_flow import FUNCTIONAL, MAX_ROUNDS, Facts, Run, follow
+from graphpass.analysis.shapes.facts import SCALAR, UNKNOWN, Fact, either, filled
+from graphpass.analysis.shapes.recorded import declared_argument, listed_shapes, with_recorded
+from graphpass.analysis.shapes.rules import RULES
+from graphpass.analysis.shapes.site import Site
+from graphpass.errors import ModelError
+from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
+
+# What a rule raises when it gives up, or meets a node with the wrong inputs or attributes.
+GIVING_UP = (ArithmeticError, AttributeError, LookupError, ModelError, TypeError, ValueError)
+
+_MERGES = ("Merge", "RefMerge")
+_BACK_EDGES = ("NextIteration", "RefNextIteration")
+# TensorFlow refuses more dimensions than this.
+_MAX_RANK = 254
+
+
+@dataclass(frozen=True)
+class Task:
+    """One graph to propagate through. `given` overrides tensors."""
+
+    meta: MetaGraph
+    graph: Graph
+    given: Mapping[Ref, Fact]
+    recorded: bool
+    run: Run
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What one pass over a graph found."""
+
+    facts: dict[Ref, Fact] = field(default_factory=dict)
+    arguments: dict[str, Facts] = field(default_factory=dict)
+    """For each node that runs functions, what those receive."""
+    assumed: dict[str, Fact] = field(default_factory=dict)
+    """For each Merge at the head of a TF1 loop, what was taken to hold in every iteration."""
+
+
+def propagate(task: Task) -> Sweep:
+    """The facts about every tensor of a graph."""
+    carried: dict[str, Fact] = {}
+    for _ in range(MAX_ROUNDS):
+        sweep = _sweep(task, carried)
+        for name in sweep.assumed:
+            inputs = task.graph.nodes[name].inputs
+            back = [sweep.facts.get(ref, UNKNOWN) for ref in inputs if _loops(task.graph, ref)]
+            carried[name] = reduce(either, back, carried.get(name, back[0]))
+        if all(either(fact, carried[name]) == fact for name, fact in sweep.assumed.items()):
+            return sweep
+    return _sweep(task, dict.fromkeys(carried, UNKNOWN))
+
+
+def _sweep(task: Task, carried: Mapping[str, Fact]) -> Sweep:
+    graph, sweep = task.graph, Sweep()
+    facts = sweep.facts
+    scope = f"@{graph.name}" if graph.name else ""
+    producer = task.meta.graph_source.versions.producer
+    overrides: dict[str, list[Ref]] = {}
+    for ref in task.given:
+        overrides.setdefault(ref.node, []).append(ref)
+    reshaped = _reshaped_variables(graph)
+
+    for name in graph.order:
+        node = graph.nodes[name]
+        site = Site(node, [facts.get(ref, UNKNOWN) for ref in node.inputs], scope, producer)
+        try:
+            outputs = [] if name in reshaped else _outputs(task, site, sweep, carried)
+        except GIVING_UP:
+            outputs = []
+        if task.recorded and name not in reshaped and not _complete(node, outputs):
+            outputs = _completed(node, outputs)
+        for port, fact in enumerate(outputs):
+            facts[Ref(name, port)] = _named(fact, site, port)
+        for ref in overrides.get(name, ()):
+            fact = task.given[ref]
+            if task.recorded and node.op == ARG:
+                fact = filled(fact, declared_argument(node))
+            facts[ref] = _named(fact, site, ref.port)
+    return sweep
+
+
+def _outputs(task: Task, site: Site, sweep: Sweep, carried: Mapping[str, Fact]) -> list[Fact]:
+    node = site.node
+    result: Fact | Sequence[Fact]
+    if node.op in FUNCTIONAL or node.op in task.meta.functions:
+        result, sweep.arguments[node.name] = follow(site, task.run)
+    elif rule := RULES.get(node.op):
+        result = rule(site)
+    elif node.op == ARG:
+        result = declared_argument(node)
+    elif node.op in _MERGES:
+        result = [_merged(task.graph, site, sweep, carried), SCALAR]
+    else:
+        return []
+    return [result] if isinstance(result, Fact) else list(result)
+
+
+def _merged(graph: Graph, site: Site, sweep: Sweep, carried: Mapping[str, Fact]) -> Fact:
+    """A loop is first assumed to keep what enters it; `propagate` weakens that until it is so."""
+    name, refs = site.node.name, site.node.inputs
+    entering = [fact for ref, fact in zip(refs, site.inputs, strict=True) if not _loops(graph, ref)]
+    fact = reduce(either, entering)
+    if len(entering) < len(refs):
+        # A blank list would take on symbols that stand for another size in each iteration.
+        fact = replace(fact, blank=False)
+        fact = sweep.assumed[name] = either(fact, carried.get(name, fact))
+    return fact
+
+
+def _loops(graph: Graph, ref: Ref) -> bool:
+    return ref.node in graph.nodes and graph.nodes[ref.node].op in _BACK_EDGES
+
+
+def _reshaped_variables(graph: Graph) -> set[str]:
+    """Reference variables that an Assign may give another shape than they declare."""
+    assignments = (node for node in graph.nodes.values() if node.op == "Assign" and node.inputs)
+    return {node.inputs[0].node for node in assignments if node.attr("validate_shape") is False}
+
+
+def _complete(node: Node, outputs: list[Fact]) -> bool:
+    """Whether recorded shapes can add nothing; decoding them costs more than most rules."""
+    if not outputs or node.spec is None or len(outputs) < len(node.spec.outputs):
+        return False
+    return all(fact.shape is not None and None not in fact.shape for fact in outputs)
+
+
+def _completed(node: Node, outputs: list[Fact]) -> list[Fact]:
+    if node.op in FUNCTIONAL:
+        outputs = with_recorded(outputs, listed_shapes(node, "output_shapes"))
+    return with_recorded(outputs, listed_shapes(node, "_output_shapes"))
+
+
+def _named(fact: Fact, site: Site, port: int) -> Fact:
+    """The fact with a symbol for each unknown dimension; unknown if no tensor could match it."""
+    shape = fact.shape
+    if not shape:
+        return fact
+    if len(shape) > _MAX_RANK or any(
+        isinstance(dim, int) and not 0 <= dim < 2**63 for dim in shape
+    ):
+        return UNKNOWN
+    if None not in shape:
+        return fact
+    named = tuple(site.fresh(port, axis) if dim is None else dim for axis, dim in enumerate(shape))
+    return replace(fact, shape=named)
