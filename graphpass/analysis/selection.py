@@ -10,7 +10,7 @@ from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.schema import dtypes
 
-PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
+PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
 SAVER_OPS = frozenset(
     {
         *("Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename"),
@@ -150,6 +150,8 @@ def default_outputs(meta: MetaGraph) -> list[Ref]:
         for ref in (node.outputs() if node.spec else (Ref(node.name),))
         if graph.dtype(ref) not in (dtypes.RESOURCE, dtypes.VARIANT)
     ]
+    # A graph dumped from a running session marks its fetches.
+    refs += [ref for node in sinks if node.op == "_Retval" for ref in node.inputs]
     maybe_dead = inside_control_flow(graph)
     return [ref for ref in refs if ref.node not in maybe_dead]
 

@@ -69,7 +69,9 @@ def _patch_graph_def(meta: MetaGraph, proto: Message) -> None:
             del library[index]
         elif meta.functions[name].edited:
             library[index].CopyFrom(encode_function(meta.functions[name]))
-    library.extend(encode_function(f) for name, f in meta.functions.items() if name not in present)
+    for name, function in meta.functions.items():
+        if name not in present:
+            library.append(encode_function(function))
     gradients = proto.library.gradient
     for index in reversed(range(len(gradients))):
         names = {gradients[index].function_name, gradients[index].gradient_func}

@@ -1,0 +1,1 @@
+"""TPU clusters, topologies and device assignments."""

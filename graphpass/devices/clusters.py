@@ -1,0 +1,73 @@
+"""Find the TPU clusters that a model already has."""
+
+from dataclasses import dataclass
+
+from graphpass.ir import Graph, MetaGraph, Node
+
+CLUSTER_ATTR = "_tpu_replicate"
+# Newer exporters write this in its place.
+REPLICATION_ATTR = "_replication_info"
+
+
+@dataclass(frozen=True)
+class TpuCluster:
+    """The nodes of one graph that carry one cluster name. A sound cluster has `metadata`."""
+
+    name: str
+    graph: Graph
+    members: tuple[str, ...]
+    metadata: Node | None
+
+    @property
+    def replicas(self) -> int:
+        count = self.metadata.attr("num_replicas") if self.metadata else 1
+        return count if isinstance(count, int) else 0
+
+
+def cluster_of(node: Node) -> str | None:
+    for key in (CLUSTER_ATTR, REPLICATION_ATTR):
+        if key in node.attrs:
+            return str(node.attr(key))
+    return None
+
+
+def clusters_in(graph: Graph) -> list[TpuCluster]:
+    members: dict[str, list[Node]] = {}
+    for node in graph.nodes.values():
+        if (name := cluster_of(node)) is not None:
+            members.setdefault(name, []).append(node)
+    return [
+        TpuCluster(
+            name,
+            graph,
+            tuple(node.name for node in nodes),
+            next((node for node in nodes if node.op == "TPUReplicateMetadata"), None),
+        )
+        for name, nodes in members.items()
+    ]
+
+
+def tpu_clusters(meta: MetaGraph) -> list[TpuCluster]:
+    """Every cluster, top-level graph first.
+
+    Nodes of a loop's or a branch's function repeat the name of the cluster that runs them;
+    those are part of that cluster, not one of their own.
+    """
+    found = [cluster for graph in meta.graphs() for cluster in clusters_in(graph)]
+    whole = {cluster.name for cluster in found if cluster.metadata}
+    return [cluster for cluster in found if cluster.metadata or cluster.name not in whole]
+
+
+def is_tpu_op(op: str) -> bool:
+    """Whether an op only means something on, or in talking to, a TPU."""
+    return (
+        "TPU" in op
+        or op.startswith(("Infeed", "Outfeed", "XlaSparse", "Prelinearize"))
+        or op in ("CrossReplicaSum", "AllToAll", "CollectivePermute")
+    )
+
+
+def uses_tpu(meta: MetaGraph) -> Node | None:
+    """A node that shows the MetaGraph to be written for a TPU, if there is one."""
+    nodes = (node for graph in meta.graphs() for node in graph.nodes.values())
+    return next((n for n in nodes if is_tpu_op(n.op) or cluster_of(n) is not None), None)

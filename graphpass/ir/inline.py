@@ -1,0 +1,194 @@
+"""Replace calls by the bodies of their functions."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphpass.errors import ModelError, printable
+from graphpass.ir.edit import Names, identity, recolocated, rewired
+from graphpass.ir.graph import Graph
+from graphpass.ir.metagraph import MetaGraph
+from graphpass.ir.node import Node, Origin, Ref, make_node
+from graphpass.schema import dtypes
+
+MAX_INLINED_NODES = 2_000_000
+MAX_CALL_DEPTH = 200
+
+_READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
+_V1_CONTROL_FLOW = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch", "Merge", "RefMerge"})
+
+
+class Inlined(NamedTuple):
+    """`stacks` gives, for each node that came from a function, the calls' functions in order."""
+
+    graph: Graph
+    stacks: Mapping[str, tuple[str, ...]]
+
+
+def inline_calls(
+    meta: MetaGraph,
+    graph: Graph,
+    wanted: Callable[[Node], bool] = lambda call: True,
+    keep: Collection[str] = (),
+) -> Inlined:
+    """Inline the `wanted` calls of `graph`, and every call inside them, where that is safe.
+
+    A call named in `keep` leaves an Identity of that name, so that it can still be fetched.
+    Inlined nodes are named `call/node` and record their origin.
+    """
+    return _Inliner(meta, graph, keep).run(wanted)
+
+
+class _Inliner:
+    def __init__(self, meta: MetaGraph, graph: Graph, keep: Collection[str]) -> None:
+        self.meta, self.graph, self.keep = meta, graph, keep
+        self.names = Names(graph.nodes)
+        self.forward: dict[Ref, Ref] = {}
+        self.joins: set[str] = set()
+        self.effectful: list[str] = []
+        self.sizes: dict[str, int | None] = {}
+        self.effects: dict[str, bool] = {}
+
+    def run(self, wanted: Callable[[Node], bool]) -> Inlined:
+        pending: list[tuple[Node, tuple[str, ...]]]
+        pending = [(node, ()) for node in reversed(self.graph.nodes.values())]
+        nodes: list[Node] = []
+        stacks = {}
+        total = len(pending)
+        while pending:
+            node, stack = pending.pop()
+            callee = self.meta.callee(node)
+            size = self._size(callee, 0) if callee and (stack or wanted(node)) else None
+            if callee is None or size is None or not _fits(node, callee):
+                nodes.append(node)
+                if stack:
+                    stacks[node.name] = stack
+                continue
+            total += 0 if stack else size
+            if total > MAX_INLINED_NODES:
+                raise ModelError(
+                    f"inlining {printable(callee.name)} would give more than "
+                    f"{MAX_INLINED_NODES:,} nodes, which is the limit; export a smaller model"
+                )
+            inner = (*stack, callee.name)
+            pending += [(new, inner) for new in reversed(self._expand(node, callee))]
+        if not stacks and not self.joins:
+            return Inlined(self.graph, {})
+        return Inlined(self._connect(nodes), stacks)
+
+    def _size(self, function: Graph, depth: int) -> int | None:
+        """How many nodes a call becomes; None for a function that must stay one."""
+        if depth > MAX_CALL_DEPTH:
+            raise ModelError(
+                f"calls of {printable(function.name)} nest more than {MAX_CALL_DEPTH} deep, "
+                "which is the limit; export a flatter model"
+            )
+        if function.name not in self.sizes:
+            self.sizes[function.name] = None
+            if self._is_movable(function):
+                callees = filter(None, map(self.meta.callee, function.nodes.values()))
+                inner = sum(self._size(callee, depth + 1) or 0 for callee in callees)
+                self.sizes[function.name] = len(function.nodes) + inner
+        return self.sizes[function.name]
+
+    def _is_movable(self, function: Graph) -> bool:
+        if function.source is not None and function.source.signature.attr:
+            return False  # Its nodes' attributes are filled in by each call.
+        for node in function.nodes.values():
+            if node.op in _V1_CONTROL_FLOW or (node.spec is None and not self.graph.name):
+                return False
+            # A resource with no shared name goes by its node, so each copy would be another one.
+            shares = node.spec is not None and "shared_name" in node.spec.attr_kinds
+            if shares and not node.attr("shared_name"):
+                return False
+        return function.name not in self.meta.functions_under(function.nodes.values())
+
+    def _has_effect(self, node: Node) -> bool:
+        if not (callees := self.meta.callees(node)):
+            return node.spec is None or (node.spec.stateful and node.op not in _READS)
+        for name in callees:
+            if name not in self.effects:
+                self.effects[name] = True
+                if function := self.meta.functions.get(name):
+                    body = (n for n in function.nodes.values() if n.name not in function.args)
+                    self.effects[name] = any(map(self._has_effect, body))
+        return any(self.effects[name] for name in callees)
+
+    def _expand(self, call: Node, callee: Graph) -> list[Node]:
+        """The nodes that stand for `call`; the last takes its name."""
+        bound = dict(zip(callee.args, call.inputs, strict=True))
+        body = [node for name, node in callee.nodes.items() if name not in bound]
+        renamed = {node.name: self.names.fresh(f"{call.name}/{node.name}") for node in body}
+
+        def data(ref: Ref) -> Ref:
+            return bound.get(ref.node) or ref._replace(node=renamed[ref.node])
+
+        def control(name: str) -> tuple[str]:
+            return (bound[name].node if name in bound else renamed[name],)
+
+        nodes = []
+        for node in body:
+            waits = () if any(name in renamed for name in node.predecessors()) else call.controls
+            moved = replace(
+                node,
+                name=renamed[node.name],
+                inputs=tuple(map(data, node.inputs)),
+                controls=(*(control(name)[0] for name in node.controls), *waits),
+                device=node.device or call.device,
+                origin=Origin(callee.name, node.name),
+            )
+            nodes.append(recolocated(moved, renamed.get))
+        effects = [renamed[node.name] for node in body if self._has_effect(node)]
+        results = [data(result.ref) for result in callee.results]
+        if call.name in self.keep and results:
+            types = [result.dtype for result in callee.results]
+            return [
+                *nodes,
+                identity(call.name, results, types, controls=[*effects, *call.controls]),
+            ]
+        for port, (ref, result) in enumerate(zip(results, callee.results, strict=True)):
+            # A function's own exits make its effects run; at the top level only a fetch does.
+            waits = (*(() if self.graph.name else effects), *call.controls)
+            if result.ref.node in bound or (effects and not self.graph.name):
+                name = self.names.fresh(f"{call.name}/{result.name}")
+                nodes.append(identity(name, [ref], [result.dtype], controls=waits))
+                ref = Ref(name)
+            self.forward[Ref(call.name, port)] = ref
+        finished = [*effects, *(ref.node for ref in results), *call.controls]
+        finished += (control(name)[0] for name in callee.control_results.values())
+        if effects and self.graph.name:
+            self.effectful.append(call.name)
+        else:
+            self.joins.add(call.name)
+        return [*nodes, make_node(call.name, "NoOp", controls=dict.fromkeys(finished))]
+
+    def _connect(self, nodes: list[Node]) -> Graph:
+        def data(ref: Ref) -> Ref:
+            while ref in self.forward:
+                ref = self.forward[ref]
+            return ref
+
+        graph = self.graph.with_nodes(rewired(node, data) for node in nodes)
+        results = tuple(result._replace(ref=data(result.ref)) for result in graph.results)
+        exits = dict(graph.control_results)
+        exits |= {name: name for name in self.effectful if name not in exits.values()}
+        # The NoOp that stands for a finished call is only needed where something waits for it.
+        idle = self.joins - set(self.keep)
+        used = graph.upstream([*(graph.nodes.keys() - idle), *exits.values()])
+        kept = [
+            recolocated(node, lambda name: name if name in used else None)
+            for name, node in graph.nodes.items()
+            if name in used
+        ]
+        return replace(graph.with_nodes(kept), results=results, control_results=exits)
+
+
+def _fits(call: Node, callee: Graph) -> bool:
+    """Whether the call passes and expects what the function declares."""
+    takes = tuple(callee.nodes[name].attr("T") for name in callee.args)
+    return (
+        len(call.inputs) == len(takes)
+        and call.input_dtypes() == takes
+        and call.output_dtypes() == tuple(result.dtype for result in callee.results)
+        and dtypes.UNKNOWN not in takes
+    )

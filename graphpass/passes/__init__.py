@@ -1,0 +1,1 @@
+"""Rewrites. Each takes a model and returns a new one."""

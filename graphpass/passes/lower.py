@@ -1,0 +1,156 @@
+"""Turn a TPU inference model into one that stock TensorFlow runs on a CPU."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from graphpass.devices.clusters import (
+    CLUSTER_ATTR,
+    REPLICATION_ATTR,
+    cluster_of,
+    clusters_in,
+    is_tpu_op,
+    uses_tpu,
+)
+from graphpass.errors import NotApplicableError, printable
+from graphpass.ir import Graph, MetaGraph, Model, Node, make_node
+from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
+from graphpass.ir.tensors import make_constant
+from graphpass.passes.unroll_replicas import CROSS_REPLICA_OPS, unroll_replicas
+from graphpass.schema import dtypes
+
+_TPU_ATTRS = (
+    *(CLUSTER_ATTR, REPLICATION_ATTR, "_pivot_for_cluster", "_tpu_compilation_status"),
+    *("_tpu_input_identity", "_tpu_output_identity", "_xla_outside_compilation"),
+    *("_xla_compile_device_type", "_XlaSharding", "_XlaShardingV2"),
+)
+_TRAINING = "is part of a TPU training graph, which takes its data from queues and not from inputs"
+_COMPILED = "shows that the TPU runtime has already compiled this graph; lower the exported model"
+
+
+def lower_model(model: Model) -> Model:
+    """`model` with every TPU construct emulated by plain ops, and without the `tpu` tag.
+
+    A MetaGraph whose tags would then equal another's is tagged `lowered` instead. Raises
+    NotApplicableError for what cannot be emulated.
+    """
+    metas = []
+    for meta in model.metagraphs:
+        tags = tuple(tag for tag in meta.tags if tag != "tpu")
+        if tags != meta.tags and any(set(tags) == set(other.tags) for other in model.metagraphs):
+            tags += ("lowered",)
+        try:
+            metas.append(replace(_lower_metagraph(meta) if uses_tpu(meta) else meta, tags=tags))
+        except NotApplicableError as error:
+            raise NotApplicableError(f"{model.label} cannot be lowered: {error}") from error
+    return replace(model, metagraphs=tuple(metas))
+
+
+def _lower_metagraph(meta: MetaGraph) -> MetaGraph:
+    for graph in meta.graphs():
+        for node in graph.nodes.values():
+            _require_emulable(meta, graph, node)
+    unrolled = []
+    for graph in meta.graphs():
+        # Clusters are found afresh because unrolling one inlines calls and renames nodes.
+        for name in [cluster.name for cluster in clusters_in(graph) if cluster.metadata]:
+            graph = unroll_replicas(meta, graph, name)
+        unrolled.append(graph)
+    lowered = without_orphans(meta, meta.with_graphs(unrolled))
+    return lowered.with_graphs(map(_lower_graph, lowered.graphs()))
+
+
+def _require_emulable(meta: MetaGraph, graph: Graph, node: Node) -> None:
+    known = node.op in _REPLACEMENTS or node.op in CROSS_REPLICA_OPS or node.op in meta.functions
+    if known or not is_tpu_op(node.op):
+        return
+    if node.op.startswith(("Infeed", "Outfeed", "Prelinearize")):
+        cause = f"{_TRAINING}; export the model for inference"
+    elif node.op.lstrip("_").startswith(("TPUCompile", "TPUExecute", "TPUDummyInput")):
+        cause = _COMPILED
+    else:
+        cause = "has no counterpart on a CPU; export the model without it"
+    where = f" in function {printable(graph.name)}" if graph.name else ""
+    raise NotApplicableError(f"node {printable(node.name)}{where} ({printable(node.op)}) {cause}")
+
+
+def _lower_graph(graph: Graph) -> Graph:
+    builder = Builder(Names(graph.nodes))
+    nodes = []
+    for node in graph.nodes.values():
+        if node.op in _REPLACEMENTS:
+            new = _REPLACEMENTS[node.op](node, builder.within(node.name))
+            node = replace(new, controls=node.controls, origin=node.origin)
+        elif cluster_of(node) is not None or "TPU" in node.device.upper():
+            node = replace(node, device="")
+        nodes.append(node.without_attrs(*_TPU_ATTRS))
+    if all(new is old for new, old in zip(nodes, graph.nodes.values(), strict=True)):
+        return graph
+    lowered = graph.with_nodes([*nodes, *builder.nodes])
+    # What only chose a core goes, unless something still names it.
+    named = set(lowered.exits())
+    gone = {
+        name
+        for name, node in graph.nodes.items()
+        if node.op == "TPUOrdinalSelector" and not lowered.consumers[name] and name not in named
+    }
+    return lowered.with_nodes(
+        recolocated(node, lambda name: None if name in gone else name)
+        for name, node in lowered.nodes.items()
+        if name not in gone
+    )
+
+
+def _plain_call(node: Node, _: Builder) -> Node:
+    attrs = {
+        key: node.attrs[key] for key in ("Tin", "Tout", "f", "_output_shapes") if key in node.attrs
+    }
+    return make_node(node.name, "StatefulPartitionedCall", node.inputs[:-1]).with_attrs(**attrs)
+
+
+def _first_input(node: Node, _: Builder) -> Node:
+    return identity(node.name, node.inputs[:1], [node.attr("T")])
+
+
+def _replicated_output(node: Node, _: Builder) -> Node:
+    """Unrolling has given it one input for each replica."""
+    return identity(node.name, node.inputs, [node.attr("T")] * len(node.inputs))
+
+
+def _partitioned_input(node: Node, builder: Builder) -> Node:
+    dims = node.attr("partition_dims") if node.op.endswith("V2") else None
+    split = [axis for axis, ways in enumerate(dims or ()) if ways > 1]
+    split = (
+        [node.attr("partition_dim")] if dims is None and node.attr("partition_dim") >= 0 else split
+    )
+    if not split or len(node.inputs) == 1:
+        return _first_input(node, builder)
+    if len(split) > 1 or node.attr("T") == dtypes.RESOURCE:
+        raise NotApplicableError(
+            f"node {printable(node.name)} joins a sharded variable or several sharded axes; "
+            "export the model with whole inputs"
+        )
+    inputs = [*node.inputs, builder.constant(split[0])]
+    return make_node(node.name, "ConcatV2", inputs, N=len(node.inputs), T=node.attr("T"))
+
+
+def _nothing(node: Node, _: Builder) -> Node:
+    return make_node(node.name, "NoOp")
+
+
+def _empty_string(node: Node, _: Builder) -> Node:
+    return make_constant(node.name, dtypes.STRING, [b""], ())
+
+
+_REPLACEMENTS: dict[str, Callable[[Node, Builder], Node]] = {
+    "TPUPartitionedCall": _plain_call,
+    "TPUOrdinalSelector": lambda node, _: make_constant(node.name, dtypes.INT32, [0], (1,)),
+    "TPUReplicateMetadata": _nothing,
+    "TPUReplicatedInput": _first_input,
+    "TPUReplicatedOutput": _replicated_output,
+    "TPUPartitionedInput": _partitioned_input,
+    "TPUPartitionedInputV2": _partitioned_input,
+    "TPUCompilationResult": _empty_string,
+    "ConfigureDistributedTPU": _empty_string,
+    "ShutdownDistributedTPU": _nothing,
+    "XlaSharding": _first_input,
+}
