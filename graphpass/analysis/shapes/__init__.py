@@ -2,8 +2,8 @@
 
 Whatever is claimed holds in every run that produces the tensor; "unknown" is always allowed.
 The claims assume that feeds and variables have their declared shapes and that sizes fit an int32.
-There is one exception: where the -1 of a Reshape stands beside a size that is zero in some run,
-any size would do, and the claim is the one for nonzero sizes.
+They give way only where TensorFlow is arbitrary about a tensor without elements: the -1 of a
+Reshape beside a size of zero, and oneDNN's convolution, whose empty result has its input's shape.
 
 A symbol is one size throughout one run of its graph: one call of a function, one loop iteration.
 """
