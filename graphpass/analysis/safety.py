@@ -1,0 +1,247 @@
+"""What a model could do to the machine that runs it, found without running it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PureWindowsPath
+from typing import Literal
+
+from graphpass.ir import ARG, Graph, MetaGraph, Model, Node, Ref
+from graphpass.ir.tensors import constant_values
+
+Kind = Literal["write", "read", "python", "network", "opaque"]
+
+_EFFECTS: dict[Kind, str] = {
+    "write": "can write files outside its saver",
+    "read": "can read files outside its assets",
+    "python": "can call Python",
+    "network": "can use the network",
+    "opaque": "can run a graph that is hidden in its data",
+}
+_OPS: dict[Kind, str] = {
+    "write": """WriteFile DumpTensor CalibrationStatisticsSaver CreateSummaryFileWriter
+        CreateSummaryDbWriter DatasetToTFRecord ExperimentalDatasetToTFRecord SaveDataset
+        SaveDatasetV2 SnapshotDataset SnapshotDatasetV2""",
+    "read": """ImmutableConst RecordInput Skipgram ReaderRead ReaderReadV2 ReaderReadUpTo
+        ReaderReadUpToV2 SqlDataset ExperimentalSqlDataset LoadDataset SnapshotDatasetReader
+        SnapshotChunkDataset ListSnapshotChunksDataset""",
+    "python": "PyFunc PyFuncStateless EagerPyFunc",
+    "network": """Rpc TryRpc RpcClient RpcCall RpcServer RpcServerStart RpcServerRegister RemoteCall
+        DataServiceDataset DataServiceDatasetV2 DataServiceDatasetV3 DataServiceDatasetV4
+        RegisterDataset RegisterDatasetV2 DistributedSave FileSystemSetConfiguration""",
+    "opaque": "DatasetFromGraph DeserializeIterator",
+}
+_ALWAYS = {op: kind for kind, ops in _OPS.items() for op in ops.split()}
+# Ops that are harmless when given an asset, with the inputs that are paths.
+_READERS = {
+    **dict.fromkeys(("InitializeTableFromTextFile", "InitializeTableFromTextFileV2"), (1,)),
+    **dict.fromkeys(("ReadFile", "LoadAndRemapMatrix", "TextLineDataset"), (0,)),
+    **dict.fromkeys(("MatchingFiles", "MatchingFilesDataset"), (0,)),
+    **dict.fromkeys(("ExperimentalMatchingFilesDataset", "ExperimentalLMDBDataset"), (0,)),
+    **dict.fromkeys(("CSVDataset", "CSVDatasetV2", "ExperimentalCSVDataset"), (0,)),
+    **dict.fromkeys(("TFRecordDataset", "TFRecordDatasetV2", "LMDBDataset"), (0,)),
+    **dict.fromkeys(("FixedLengthRecordDataset", "FixedLengthRecordDatasetV2"), (0,)),
+    "GenerateVocabRemapping": (0, 1),
+}
+_RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2", "DTensorRestoreV2"})
+_SAVES = {"Save": (0,), "SaveSlices": (0,), "SaveV2": (0,), "MergeV2Checkpoints": (0, 1)}
+_COPIES = frozenset({"Identity", "PlaceholderWithDefault", "Reshape", "ExpandDims", "Squeeze"})
+_SUFFIXERS = frozenset({"StringJoin", "ShardedFilename"})
+_VARIABLE_USES = frozenset({"ReadVariableOp", "AssignVariableOp", "VarIsInitializedOp"})
+
+# Where a path comes from: an asset, the saver's file name, or anything else.
+_Source = Literal["asset", "saver", "other"]
+_Place = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A node that can reach outside the model. `function` is empty for the top-level graph."""
+
+    kind: Kind
+    op: str
+    node: str
+    function: str = ""
+
+    @property
+    def effect(self) -> str:
+        """What the model can do, as a predicate: "can call Python"."""
+        return _EFFECTS[self.kind]
+
+
+def find_hazards(model: Model, meta: MetaGraph, also_run: Iterable[str] = ()) -> tuple[Hazard, ...]:
+    """Every hazard of one MetaGraph, in any function, reachable or not.
+
+    Checkpoint ops are the exception, as every trained graph has them: they count when loading or a
+    request can run them on a path of the model's choosing, or when the saver writes anywhere but
+    where it is told. `also_run` names top-level nodes that will run beside the signatures.
+    """
+    scan = _Scan(model, meta, tuple(also_run))
+    found = [
+        Hazard("read", "asset", filename)
+        for _, filename in meta.assets
+        if PureWindowsPath(filename).anchor or ".." in PureWindowsPath(filename).parts
+    ]
+    for graph in meta.graphs():
+        for node in (*graph.nodes.values(), *graph.duplicates):
+            if kind := scan.kind_of(graph, node):
+                found.append(Hazard(kind, node.op, node.name, graph.name))
+    return tuple(found)
+
+
+@dataclass(frozen=True)
+class _Scan:
+    model: Model
+    meta: MetaGraph
+    also_run: tuple[str, ...]
+
+    def kind_of(self, graph: Graph, node: Node) -> Kind | None:
+        op, place = node.op, (graph.name, node.name)
+        if op in _READERS:
+            return None if self._sources(graph, node, _READERS[op]) <= {"asset"} else "read"
+        if op in _RESTORES and self._runs(place):
+            return None if self._sources(graph, node, (0,)) <= {"asset", "saver"} else "read"
+        if op in _SAVES:
+            astray = place in self._saving and self._sources(graph, node, _SAVES[op]) != {"saver"}
+            return "write" if astray or self._runs(place) else None
+        return _ALWAYS.get(op) or _kind_by_arguments(graph, node)
+
+    def _runs(self, place: _Place) -> bool:
+        return place in self._serving or place in self._loading or place in self._restoring
+
+    @cached_property
+    def _serving(self) -> set[_Place]:
+        meta = self.meta
+        roots = [ref.node for signature in meta.signatures.values() for ref in signature.fetched]
+        # Besides what Python can call, TensorFlow swaps in gradients and other implementations.
+        functions = [*meta.source.object_graph_def.concrete_functions]
+        functions += [pair.gradient_func for pair in meta.graph_source.library.gradient]
+        functions += [name for name, f in meta.functions.items() if "api_implements" in f.attrs]
+        return self._reach([*roots, *self.also_run], functions)
+
+    @cached_property
+    def _loading(self) -> set[_Place]:
+        keys = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+        listed = [name for key in keys for name in self.meta.collection_nodes(key)]
+        return self._reach([*self.meta.init_nodes, *listed])
+
+    @cached_property
+    def _restoring(self) -> set[_Place]:
+        return self._reach(self.meta.restore_nodes)
+
+    @cached_property
+    def _saving(self) -> set[_Place]:
+        return self._reach(self.meta.save_nodes)
+
+    def _reach(self, roots: Iterable[str], functions: Iterable[str] = ()) -> set[_Place]:
+        meta = self.meta
+        top = meta.graph.upstream(roots)
+        entered = [name for name in functions if name in meta.functions]
+        nodes = [meta.graph.nodes[name] for name in top]
+        nodes += [node for name in entered for node in meta.functions[name].nodes.values()]
+        entered += meta.functions_under(nodes)
+        inner = {(name, node) for name in entered for node in meta.functions[name].nodes}
+        return {("", name) for name in top} | inner
+
+    @cached_property
+    def _given(self) -> dict[Ref, _Source]:
+        """The tensors that a caller feeds. One that also runs unfed holds the model's own text."""
+        meta = self.meta
+        given: dict[Ref, _Source] = {}
+        for ref, _ in meta.assets if self.model.kind == "savedmodel" else ():
+            if ("", ref.node) not in self._serving and ("", ref.node) not in self._restoring:
+                given[ref] = "asset"
+        saver = Ref.parse(meta.source.saver_def.filename_tensor_name)
+        if ("", saver.node) not in self._serving and ("", saver.node) not in self._loading:
+            given[saver] = "saver"
+        for signature in meta.signatures.values():
+            given.update(dict.fromkeys(signature.fed, "other"))
+        return given
+
+    @cached_property
+    def _callers(self) -> dict[str, list[tuple[Graph, Node]]]:
+        found: dict[str, list[tuple[Graph, Node]]] = {}
+        for graph in self.meta.graphs():
+            for node in graph.nodes.values():
+                for name in self.meta.callees(node):
+                    found.setdefault(name, []).append((graph, node))
+        return found
+
+    def _sources(self, graph: Graph, user: Node, slots: tuple[int, ...]) -> set[_Source]:
+        """Where the paths at these inputs can come from, over every call of the function."""
+        pending: list[tuple[Graph, Ref] | _Source]
+        pending = [(graph, ref) for slot, ref in enumerate(user.inputs) if slot in slots]
+        seen: set[tuple[Graph, Ref] | _Source] = set()
+        while pending:
+            if (item := pending.pop()) not in seen:
+                seen.add(item)
+                if not isinstance(item, str):
+                    pending += self._behind(*item, suffixed=user.op in _SAVES)
+        return {item for item in seen if isinstance(item, str)}
+
+    def _behind(
+        self, graph: Graph, ref: Ref, *, suffixed: bool
+    ) -> Iterator[tuple[Graph, Ref] | _Source]:
+        node = graph.nodes.get(ref.node)
+        if not graph.name and ref in self._given:
+            yield self._given[ref]
+        elif node is None:
+            yield "other"
+        elif node.op == ARG and node.name in graph.args:
+            yield from self._arguments(graph, graph.args.index(node.name))
+        elif node.op == "VarHandleOp" and (values := self._assigned(graph, node)):
+            yield from ((graph, value) for value in values)
+        elif node.op == "Pack" and node.inputs:
+            yield from ((graph, part) for part in node.inputs)
+        elif node.inputs and (
+            node.op in _COPIES
+            or node.op == "ReadVariableOp"
+            or (suffixed and node.op in _SUFFIXERS)
+        ):
+            yield graph, node.inputs[0]
+        else:
+            yield "other"
+
+    def _arguments(self, function: Graph, index: int) -> Iterator[tuple[Graph, Ref] | _Source]:
+        for graph, call in self._callers.get(function.name, ()):
+            plain = self.meta.callee(call) is function and index < len(call.inputs)
+            yield (graph, call.inputs[index]) if plain else "other"
+        objects = self.meta.source.object_graph_def
+        if function.name in objects.concrete_functions:
+            bound = objects.concrete_functions[function.name].bound_inputs
+            position = index - (len(function.args) - len(bound))
+            known = position >= 0 and 0 <= bound[position] < len(objects.nodes)
+            yield "asset" if known and objects.nodes[bound[position]].HasField("asset") else "other"
+        if "api_implements" in function.attrs:
+            yield "other"
+
+    def _assigned(self, graph: Graph, handle: Node) -> list[Ref]:
+        """Every value of a variable, as TF2 keeps an asset's path; none if it has other writers."""
+        name = handle.attr("shared_name") or handle.name
+        handles = [
+            node
+            for other in self.meta.graphs()
+            for node in other.nodes.values()
+            if node.op == "VarHandleOp" and (node.attr("shared_name") or node.name) == name
+        ]
+        users = [graph.nodes[user] for user in graph.consumers[handle.name]]
+        if len(handles) > 1 or any(user.op not in _VARIABLE_USES for user in users):
+            return []
+        return [ref for user in users if user.op == "AssignVariableOp" for ref in user.inputs[1:]]
+
+
+def _kind_by_arguments(graph: Graph, node: Node) -> Kind | None:
+    """The hazard of an op that is harmless in its usual form."""
+    if node.op == "PrintV2":
+        stream = node.attr("output_stream")
+        return None if isinstance(stream, str) and not stream.startswith("file:") else "write"
+    if node.op.startswith("Debug") and (urls := node.attr("debug_urls", ())) != ():
+        return "network" if "grpc:" in str(urls) else "write"
+    if node.op in ("Copy", "CopyHost") and node.attr("debug_ops_spec") != ():
+        return "network"
+    if node.op == "FixedUnigramCandidateSampler" and node.attr("vocab_file") != "":
+        return "read"
+    if node.op in ("CacheDataset", "CacheDatasetV2"):
+        filename = graph.nodes.get(node.inputs[1].node) if len(node.inputs) > 1 else None
+        return None if filename and constant_values(filename) == (b"",) else "write"
+    return None

@@ -1,0 +1,70 @@
+"""A verification as plain text."""
+
+from collections.abc import Iterator
+
+from graphpass.errors import printable
+from graphpass.verify import ClusterCheck, Comparison, OutputComparison, Verification
+from graphpass.verify.result import CHECK_NAMES, LOADER_NAMES
+
+_PASSED = {
+    "wiring": "wiring is sound",
+    "bridge": "accepted by TensorFlow's TPU bridge",
+    "xla": "lowers through XLA",
+}
+
+
+def verification_text(v: Verification) -> str:
+    """The evidence, then the warnings, then the verdict. There is no final newline."""
+    lines = [line for comparison in v.comparisons for line in _comparison_lines(comparison)]
+    for cluster in dict.fromkeys(check.cluster for check in v.cluster_checks):
+        phrases = dict.fromkeys(_phrase(c) for c in v.cluster_checks if c.cluster == cluster)
+        lines.append(f"cluster {cluster}: {'; '.join(phrases)}")
+    if first := v.first_difference:
+        where = f" in function {first.function}" if first.function else ""
+        lines.append(f"first difference: {first.tensor} ({first.op}){where} {first.problem}")
+    if v.saved_feed:
+        lines.append(f"to reproduce: --feed {v.saved_feed}")
+    lines += [f"warning: {warning}" for warning in v.warnings]
+    verdict = f"verdict: {v.verdict}" + (" (TPU clusters emulated on CPU)" if v.emulated else "")
+    lines.append(f"{verdict}: {v.reason}" if v.reason else verdict)
+    return "\n".join(map(printable, lines))
+
+
+def _comparison_lines(comparison: Comparison) -> Iterator[str]:
+    feeds = f"{comparison.feeds} feed{'' if comparison.feeds == 1 else 's'}"
+    if comparison.batches:
+        feeds += f" at batch {', '.join(map(str, comparison.batches))}"
+    subject = f"signature {comparison.signature}" if comparison.signature else "graph"
+    yield f"{subject}, through {LOADER_NAMES[comparison.loader]}, {feeds}"
+    if comparison.problem:
+        yield f"  {comparison.problem}"
+    width = max((len(output.name) for output in comparison.outputs), default=0)
+    for output in comparison.outputs:
+        yield f"  {output.name:{width}}  {_outcome(output)}"
+
+
+def _outcome(output: OutputComparison) -> str:
+    if output.status == "unrepeatable":
+        return "not repeatable"
+    absolute, relative = output.max_abs_error, output.max_rel_error
+    if output.status == "equal" and not absolute:
+        return "identical"
+    if absolute is None:
+        return str(output.problem)
+    if output.status == "equal":
+        return f"equal, worst error {absolute:.2g}"
+    passes = f"--atol {_rounded_up(absolute)}"
+    passes += "" if relative is None else f" or --rtol {_rounded_up(relative)}"
+    return f"{output.problem}; worst error {absolute:.2g}, would pass with {passes}"
+
+
+def _rounded_up(error: float) -> str:
+    """Two digits that are not below `error`, so that the tolerance shown does pass."""
+    shown = f"{error:.2g}"
+    return shown if float(shown) > error else f"{error * 1.06:.2g}"
+
+
+def _phrase(check: ClusterCheck) -> str:
+    if check.status == "passed":
+        return _PASSED[check.check]
+    return f"{'fails' if check.status == 'failed' else 'not checked by'} {CHECK_NAMES[check.check]}"

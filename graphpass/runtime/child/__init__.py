@@ -1,0 +1,1 @@
+"""What runs inside a child process. The parent never imports this package."""

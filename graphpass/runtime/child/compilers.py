@@ -1,0 +1,54 @@
+"""TensorFlow's TPU bridge and XLA lowering, both of which the stock CPU wheel contains."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from graphpass.runtime.compilers import Argument
+
+_HOST = "/job:localhost/replica:0/task:0/device:"
+_MODULE = "module attributes {"
+
+
+def bridge(serialized: bytes, cores: int) -> None:
+    """Raise unless the bridge turns the graph's marked nodes into a TPU cluster."""
+    graph_def = tf.compat.v1.GraphDef.FromString(serialized)
+    text = tf.mlir.experimental.convert_graph_def(graph_def, pass_pipeline="")
+    devices = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{core}" for core in range(cores))]
+    listed = json.dumps([_HOST + device for device in devices])
+    text = text.replace(_MODULE, f"{_MODULE}tf.devices = {listed}, ", 1)
+    result = tf.mlir.experimental.run_pass_pipeline(text, "tf-replicated-clustering-bridge-v2")
+    if "tf.TPUReplicateMetadata" in result or "tf.TPUReplicatedOutput" in result:
+        raise ValueError("the bridge left the replication ops in place and formed no cluster")
+
+
+def lower_to_xla(
+    serialized: bytes, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[str]
+) -> None:
+    """Raise unless XLA can compile the graph for inputs of these shapes."""
+    graph_def = tf.compat.v1.GraphDef.FromString(serialized)
+    arguments = [Argument(**fields) for fields in inputs]
+    tensors = [argument for argument in arguments if not argument.is_variable]
+    variables = {
+        argument.name: tf.Variable(tf.zeros(argument.shape, argument.dtype))
+        for argument in arguments
+        if argument.is_variable
+    }
+
+    # The compiler looks functions up in the eager context, where importing does not put them.
+    for function in graph_def.library.function:
+        context.add_function_def(function)
+
+    def cluster(*values: Any) -> Any:
+        bound = {argument.name: value for argument, value in zip(tensors, values, strict=True)}
+        bound |= {name: tf.identity(variable.handle) for name, variable in variables.items()}
+        return tf.import_graph_def(graph_def, bound, list(outputs), name="")
+
+    # With tensors in place of specs XLA would fold their values, and accept a shape that depends
+    # on the request, which a TPU does not.
+    specs = [tf.TensorSpec(argument.shape, argument.dtype) for argument in tensors]
+    compiled = tf.function(cluster, jit_compile=True, autograph=False)
+    compiled.experimental_get_compiler_ir(*specs)(stage="hlo_serialized")

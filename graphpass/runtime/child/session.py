@@ -1,0 +1,108 @@
+"""The v1 loader: a Session over the top-level graph, which is what TF Serving runs."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from graphpass.runtime.child.values import holds_data, to_array, to_value
+from graphpass.runtime.runner import Program
+from graphpass.runtime.wire import Array, Value
+
+v1 = tf.compat.v1
+
+
+def load(program: Program) -> Any:
+    """A session in which the program is restored and initialised."""
+    config = v1.ConfigProto(allow_soft_placement=True, device_count={"CPU": program.cpus})
+    # Fusion depends on where function boundaries fall, so it would round two equal models apart.
+    rewrites = config.graph_options.rewrite_options
+    rewrites.remapping = rewrites.OFF
+    session = v1.Session(graph=tf.Graph(), config=config)
+    with session.graph.as_default():
+        if program.kind == "savedmodel":
+            v1.saved_model.loader.load(session, program.tags, program.path)
+        elif program.kind == "metagraph":
+            _restore_meta_graph(session, program)
+        else:
+            tf.import_graph_def(v1.GraphDef.FromString(Path(program.path).read_bytes()), name="")
+    if program.initializers:
+        operations = [session.graph.get_operation_by_name(name) for name in program.initializers]
+        session.run(operations, dict(program.assets))
+    return session
+
+
+def run(session: Any, feed: Mapping[str, Value], fetches: Sequence[str]) -> dict[str, Value]:
+    """Fetch tensors by name, leaving out handles, which hold no data."""
+    tensors = {name: session.graph.get_tensor_by_name(name) for name in fetches}
+    tensors = {name: tensor for name, tensor in tensors.items() if holds_data(tensor.dtype)}
+    for name, value in feed.items():
+        # A Session would cast the feed, and so hide an input whose dtype has changed.
+        expected = session.graph.get_tensor_by_name(name).dtype.base_dtype.name
+        if expected != value.dtype:
+            raise TypeError(f"{name} takes {expected}, not {value.dtype}")
+    results = session.run(tensors, {name: to_array(value) for name, value in feed.items()})
+    return {name: to_value(tensors[name].dtype, result) for name, result in results.items()}
+
+
+def table_keys(session: Any, tables: Sequence[str], limit: int) -> dict[str, Value]:
+    """An even sample of each table's sorted keys, however the table was filled."""
+    found = {}
+    for name in tables:
+        table = session.graph.get_operation_by_name(name)
+        try:
+            with session.graph.as_default():
+                tensor, _ = tf.raw_ops.LookupTableExportV2(
+                    table_handle=table.outputs[0],
+                    Tkeys=table.get_attr("key_dtype"),
+                    Tvalues=table.get_attr("value_dtype"),
+                )
+            keys = np.unique(session.run(tensor))
+        except (tf.errors.OpError, TypeError, ValueError):
+            # An empty or old-style table cannot list its keys; the feeds then do without them.
+            continue
+        found[name] = to_value(tensor.dtype, keys[:: 1 + len(keys) // limit])
+    return found
+
+
+def digests(session: Any, variables: Sequence[str]) -> dict[str, int]:
+    """A checksum of each variable that has a value."""
+    reads = {}
+    with session.graph.as_default():
+        for name in variables:
+            variable = session.graph.get_operation_by_name(name)
+            (reads[name],) = variable.outputs
+            if variable.type == "VarHandleOp":
+                dtype = variable.get_attr("dtype")
+                reads[name] = tf.raw_ops.ReadVariableOp(resource=reads[name], dtype=dtype)
+    found = {}
+    for name, array in _each_that_runs(session, reads):
+        content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        found[name] = zlib.crc32(content)
+    return found
+
+
+def _each_that_runs(session: Any, tensors: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    pending = [list(tensors)]
+    while pending:
+        names = pending.pop()
+        try:
+            results = session.run([tensors[name] for name in names])
+        except (tf.errors.OpError, TypeError):
+            if len(names) > 1:
+                pending += [names[::2], names[1::2]]
+            continue
+        for name, result in zip(names, results, strict=True):
+            yield name, to_value(tensors[name].dtype, result).array
+
+
+def _restore_meta_graph(session: Any, program: Program) -> None:
+    # `import_meta_graph` also rebuilds Python objects from collections, and fails on old files.
+    meta_graph = v1.MetaGraphDef.FromString(Path(program.path).read_bytes())
+    tf.import_graph_def(meta_graph.graph_def, name="")
+    saver = meta_graph.saver_def
+    if program.checkpoint is not None and saver.restore_op_name:
+        session.run(saver.restore_op_name, {saver.filename_tensor_name: program.checkpoint})

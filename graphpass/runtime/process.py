@@ -1,0 +1,91 @@
+"""Asking one child process to do things, each within a deadline."""
+
+import contextlib
+import signal
+import tempfile
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+from graphpass.runtime import wire
+from graphpass.runtime.launch import launch
+from graphpass.runtime.wire import Message, Value
+
+_LOG_TAIL_BYTES = 4096
+
+
+class ChildError(Exception):
+    """TensorFlow refused a request. The message gives its cause, and the child is still usable."""
+
+
+class ChildLostError(ChildError):
+    """The child crashed, missed its deadline or never started."""
+
+
+class Child:
+    """A fresh process with TensorFlow imported. Use it in a `with`, from one thread."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = min(timeout, threading.TIMEOUT_MAX)
+        self._status: int | None = None
+        self._ending = threading.Lock()
+        self._late = False
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        try:
+            self._process = launch(self._log)
+        except OSError as error:
+            self._log.close()
+            raise ChildLostError(
+                f"TensorFlow could not be started ({error}); "
+                'check that `python -c "import tensorflow"` works'
+            ) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, job: str, values: Mapping[str, Value] | None = None, /, **fields: Any) -> Message:
+        """Have the child do `job`, one of those in `child/jobs.py`. Raises `ChildError`."""
+        deadline = threading.Timer(self._timeout, self._expire)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            wire.send(self._process.requests, Message({"job": job, **fields}, values or {}))
+            reply = wire.receive(self._process.replies)
+        except (EOFError, OSError) as error:
+            raise ChildLostError(self._cause_of_loss()) from error
+        finally:
+            deadline.cancel()
+        if "error" in reply.fields:
+            raise ChildError(reply.fields["error"])
+        return reply
+
+    def close(self) -> None:
+        """End the process, whatever it is doing."""
+        self._end()
+        for stream in (self._process.requests, self._process.replies, self._log):
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def _expire(self) -> None:
+        self._late = True
+        self._end()
+
+    def _end(self) -> int:
+        with self._ending:
+            if self._status is None:
+                self._status = self._process.end()
+            return self._status
+
+    def _cause_of_loss(self) -> str:
+        status = self._end()
+        if self._late:
+            return f"TensorFlow gave no answer within {self._timeout:g} s"
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        self._log.seek(max(0, self._log.seek(0, 2) - _LOG_TAIL_BYTES))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        # A failed CHECK is followed by a stack trace, which says less than the check does.
+        telling = [line for line in lines if line.startswith("F")] or lines
+        return f"TensorFlow crashed ({how})" + (f": {telling[-1][:300]}" if telling else "")

@@ -1,0 +1,96 @@
+"""A model loaded in a child process, ready for requests."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from graphpass.runtime.process import Child, ChildLostError
+from graphpass.runtime.wire import Message, Value
+
+# "v1" is a Session, as in TF Serving; "v2" is `tf.saved_model.load`.
+Loader = Literal["v1", "v2"]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Files that TensorFlow can load, and what must run before the first request.
+
+    `path` is a SavedModel's folder, or a binary GraphDef or MetaGraphDef. `initializers` are ops to
+    run after restoring, with `assets` (tensor name to file) fed; the v2 loader finds its own.
+    """
+
+    kind: Literal["graphdef", "metagraph", "savedmodel"]
+    path: str
+    tags: tuple[str, ...] = ()
+    checkpoint: str | None = None
+    initializers: tuple[str, ...] = ()
+    assets: Mapping[str, str] = field(default_factory=dict)
+    cpus: int = 1
+
+
+class Runner:
+    """One loaded copy of a program. State that a request writes is seen by the next.
+
+    Every method raises `ChildError` when TensorFlow refuses, and so does the constructor. After a
+    crash or a missed deadline the next request loads the program again.
+    """
+
+    def __init__(self, program: Program, loader: Loader, timeout: float) -> None:
+        self._program = program
+        self._loader = loader
+        self._timeout = timeout
+        self._child: Child | None = self._load()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, feed: Mapping[str, Value], fetches: Sequence[str]) -> Mapping[str, Value]:
+        """Feed and fetch tensors by name (v1 only). A fetch that holds no data is left out."""
+        return self._ask("run", feed, fetches=list(fetches)).values
+
+    def call(self, signature: str, feed: Mapping[str, Value]) -> Mapping[str, Value]:
+        """Call a signature by its keys (v2 only). See `component_key` for composite tensors."""
+        return self._ask("call", feed, signature=signature).values
+
+    def table_keys(self, tables: Sequence[str], limit: int) -> Mapping[str, Value]:
+        """Up to `limit` keys of each named lookup table that can list them (v1 only)."""
+        return self._ask("table_keys", {}, tables=list(tables), limit=limit).values
+
+    def digests(self, variables: Sequence[str]) -> Mapping[str, int]:
+        """A checksum of each named variable's value (v1 only)."""
+        return dict(self._ask("digests", {}, variables=list(variables)).fields["digests"])
+
+    def close(self) -> None:
+        """End the child."""
+        if self._child is not None:
+            self._child.close()
+            self._child = None
+
+    def _load(self) -> Child:
+        child = Child(self._timeout)
+        try:
+            child.ask("load", loader=self._loader, program=dataclasses.asdict(self._program))
+        except BaseException:
+            child.close()
+            raise
+        return child
+
+    def _ask(self, job: str, values: Mapping[str, Value], **fields: object) -> Message:
+        self._child = self._child or self._load()
+        try:
+            return self._child.ask(job, values, **fields)
+        except ChildLostError:
+            self.close()
+            raise
+
+
+SPARSE_COMPONENTS = ("indices", "values", "dense_shape")
+
+
+def component_key(key: str, component: str | int) -> str:
+    """The key of one dense part of a composite: a name from `SPARSE_COMPONENTS`, or a position."""
+    return f"{key}/{component}"

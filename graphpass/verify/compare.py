@@ -1,0 +1,124 @@
+"""Deciding whether two tensors are the same."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphpass.runtime import Array, Value
+
+# Some hundreds of roundings in the wide types, a few in the narrow ones. Other types are exact.
+_RTOL = {
+    "float16": 4e-3,
+    "bfloat16": 2e-2,
+    "float32": 1e-4,
+    "complex64": 1e-4,
+    "float64": 1e-9,
+    "complex128": 1e-9,
+}
+# The default atol, as a share of the default rtol at the tensor's typical magnitude.
+_ATOL_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """How far apart two tensors are. `problem` is None when they pass."""
+
+    problem: str | None = None
+    absolute: float | None = None
+    relative: float | None = None
+
+
+def compare(before: Value, after: Value | None, tolerance: Tolerance, scale: float = 0.0) -> Gap:
+    """Compare one tensor of each model.
+
+    The default atol follows the size of `before`, so a tensor of tiny values is held to a tiny
+    tolerance. `scale` is a floor for that size, for values that are near zero only by chance.
+    """
+    if after is None:
+        return Gap("is missing")
+    if before.dtype != after.dtype:
+        return Gap(f"has dtype {after.dtype}, not {before.dtype}")
+    if before.array.shape != after.array.shape:
+        return Gap(f"has shape {list(after.array.shape)}, not {list(before.array.shape)}")
+    if is_inexact(before):
+        return _compare_inexact(before, after, tolerance, scale)
+    unequal = np.asarray(before.array != after.array)
+    if not unequal.any():
+        return Gap(None, 0.0, 0.0)
+    return Gap(_describe(unequal, int(unequal.argmax()), before.array, after.array))
+
+
+def is_inexact(value: Value) -> bool:
+    """Whether the value is of a type that rounds."""
+    return value.array.dtype.kind in "fc"
+
+
+def typical_magnitude(values: Iterable[Value]) -> float:
+    """The size of an ordinary element: a median, which one huge element cannot inflate."""
+    medians = sorted(_median_magnitude(value.array) for value in values if is_inexact(value))
+    return medians[(len(medians) - 1) // 2] if medians else 0.0
+
+
+def varies(first: Value, second: Value, tolerance: Tolerance) -> bool:
+    """Whether two answers of one model differ by enough for a comparison to have noticed."""
+    if first.array.size == 0 or second.array.size == 0:
+        return False
+    if first.array.shape != second.array.shape:
+        return True
+    if is_inexact(first):
+        finite = np.isfinite(first.array) & np.isfinite(second.array)
+        first = Value(first.dtype, first.array[finite])
+        second = Value(second.dtype, second.array[finite])
+    return compare(first, second, tolerance).problem is not None
+
+
+def _compare_inexact(before: Value, after: Value, tolerance: Tolerance, scale: float) -> Gap:
+    wide = np.complex128 if before.array.dtype.kind == "c" else np.float64
+    old, new = before.array.astype(wide).ravel(), after.array.astype(wide).ravel()
+    finite = np.isfinite(old) & np.isfinite(new)
+    broken = ~finite & (old != new) & ~(np.isnan(old) & np.isnan(new))
+    if broken.any():
+        return Gap(_describe(broken, int(broken.argmax()), before.array, after.array))
+
+    default = _RTOL.get(before.dtype, 0.0)
+    rtol = default if tolerance.rtol is None else tolerance.rtol
+    atol = tolerance.atol
+    if atol is None:
+        atol = _ATOL_SHARE * min(default, rtol) * max(scale, _median_magnitude(old))
+    with np.errstate(all="ignore"):
+        error = np.where(finite, np.abs(new - old), 0.0)
+        size = np.where(finite, np.abs(old), 0.0)
+        relative = np.where(error > 0, error / size, 0.0)
+        excess = error - (atol + rtol * size)
+    problem = None
+    if (excess > 0).any():
+        problem = _describe(excess > 0, int(excess.argmax()), before.array, after.array)
+    return Gap(problem, _finite_maximum(error), _finite_maximum(relative))
+
+
+def _median_magnitude(array: Array) -> float:
+    sizes = np.abs(array[np.isfinite(array) & (array != 0)]).ravel()
+    middle = (sizes.size - 1) // 2
+    return float(np.partition(sizes, middle)[middle]) if sizes.size else 0.0
+
+
+def _finite_maximum(array: Array) -> float | None:
+    largest = float(array.max(initial=0.0))
+    return largest if np.isfinite(largest) else None
+
+
+def _describe(wrong: Array, position: int, before: Array, after: Array) -> str:
+    index = [int(axis) for axis in np.unravel_index(position, before.shape)]
+    change = f"{before.flat[position]!s:.60} became {after.flat[position]!s:.60}"
+    if not index:
+        return f"differs: {change}"
+    return f"differs in {int(wrong.sum())} of {wrong.size} elements: at {index}, {change}"

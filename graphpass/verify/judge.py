@@ -1,0 +1,94 @@
+"""Replaying trials on a model, and comparing two sets of answers."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from graphpass.runtime import ChildError, ChildLostError, Loader
+from graphpass.verify.compare import Gap, Tolerance, compare, typical_magnitude
+from graphpass.verify.ports import Feed
+from graphpass.verify.result import OutputComparison
+from graphpass.verify.search import Trial
+from graphpass.verify.subject import Subject, loaded
+
+# For each trial: the outputs, or what the model did instead of answering.
+Answers = Mapping[Trial, Feed | str]
+# An entry's name and an output's key.
+Output = tuple[str, str]
+
+
+def replay(subject: Subject, loader: Loader, trials: Iterable[Trial], timeout: float) -> Answers:
+    """The answers of a freshly loaded subject to the trials, in order."""
+    answers: dict[Trial, Feed | str] = {}
+    lost: dict[str, str] = {}
+    trials = list(trials)
+    try:
+        with loaded(subject, loader, timeout) as model:
+            for trial in trials:
+                if trial.entry not in subject.entries:
+                    answers[trial] = "has no such signature"
+                    continue
+                try:
+                    answers[trial] = lost.get(trial.entry) or model.answer(trial.entry, trial.feed)
+                except ChildError as error:
+                    answers[trial] = f"rejects a feed that BEFORE accepts: {error}"
+                    if isinstance(error, ChildLostError):
+                        # Waiting out the deadline again would tell nothing new.
+                        lost[trial.entry] = answers[trial] = f"gave no answer: {error}"
+    except ChildError as error:
+        return dict.fromkeys(trials, f"cannot be loaded: {error}")
+    return answers
+
+
+def answered(answers: Answers) -> dict[Trial, Feed]:
+    """The trials that got an answer."""
+    return {trial: answer for trial, answer in answers.items() if not isinstance(answer, str)}
+
+
+def gaps(
+    before: Mapping[Trial, Feed], after: Answers, tolerance: Tolerance
+) -> dict[Output, dict[Trial, Gap]]:
+    """Each output of `before`, compared on each trial that both sides answered."""
+    pairs = [(t, before[t], new) for t, new in answered(after).items() if t in before]
+    found: dict[Output, dict[Trial, Gap]] = {}
+    for entry, key in dict.fromkeys((t.entry, key) for t, old, _ in pairs for key in old):
+        own = [(t, old[key], new.get(key)) for t, old, new in pairs if t.entry == entry]
+        scale = typical_magnitude(old for _, old, _ in own)
+        found[entry, key] = {t: compare(old, new, tolerance, scale) for t, old, new in own}
+    return found
+
+
+def failing(found: Mapping[Output, Mapping[Trial, Gap]]) -> set[Output]:
+    """The outputs that differ on some trial."""
+    return {output for output, own in found.items() if any(gap.problem for gap in own.values())}
+
+
+def forms_only(
+    before: Mapping[Trial, Feed], after: Answers, outputs: Collection[Output]
+) -> Answers:
+    """`after`, with BEFORE's values for `outputs` wherever the dtype and the rank agree."""
+    merged = dict(after)
+    for trial, new in answered(after).items():
+        merged[trial] = {
+            key: old
+            if (trial.entry, key) in outputs
+            and (old := before.get(trial, {}).get(key)) is not None
+            and (old.dtype, old.array.ndim) == (value.dtype, value.array.ndim)
+            else value
+            for key, value in new.items()
+        }
+    return merged
+
+
+def summary(key: str, dtype: str, own: Sequence[Gap], *, repeatable: bool) -> OutputComparison:
+    """One output's gaps over all trials."""
+    problem = next((gap.problem for gap in own if gap.problem), None)
+    if problem is None and not repeatable:
+        return OutputComparison(key, dtype, "unrepeatable")
+    absolute, relative = _worst([g.absolute for g in own]), _worst([g.relative for g in own])
+    return OutputComparison(
+        key, dtype, "different" if problem else "equal", absolute, relative, problem
+    )
+
+
+def _worst(errors: Sequence[float | None]) -> float | None:
+    known = [error for error in errors if error is not None]
+    return max(known, default=0.0) if len(known) == len(errors) else None

@@ -1,0 +1,50 @@
+"""What the user can say about a verification."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphpass.analysis.selection import Selection
+from graphpass.errors import OptionError
+from graphpass.verify.compare import Tolerance
+
+DEFAULT_TIMEOUT = 300.0
+
+FeedSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    """None picks a default. Raises `OptionError` for a value that no model could accept.
+
+    `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
+    seconds, for each load and each request. The feed behind a mismatch is saved to `save_feed`,
+    or else to a new file in the system's temporary folder.
+    """
+
+    selection: Selection = field(default_factory=Selection)
+    feed: FeedSource | None = None
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    test_batches: tuple[int, ...] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    trust: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    save_feed: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise OptionError(f"{flag} is {value}; give a finite number, zero or more")
+        if not self.timeout > 0:
+            raise OptionError(f"--timeout is {self.timeout}; give a positive number of seconds")
+        if self.test_batches is not None and min(self.test_batches, default=-1) < 0:
+            raise OptionError("--test-batches needs one or more sizes, none negative, such as 1,4")
+        if any(size < 0 for shape in self.shapes.values() for size in shape):
+            raise OptionError("--shape needs the sizes to test with, none negative, such as x=4,8")
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.rtol, self.atol)

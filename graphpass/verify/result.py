@@ -1,0 +1,82 @@
+"""What a verification found. The field names are public: they are the JSON report's."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["equal", "weak", "different", "not-run"]
+
+# How messages name each loader and each check.
+LOADER_NAMES = {"v1": "the v1 loader", "v2": "tf.saved_model.load"}
+CHECK_NAMES = {"wiring": "the wiring check", "bridge": "TensorFlow's TPU bridge", "xla": "XLA"}
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    """One output over all feeds.
+
+    `max_abs_error` and `max_rel_error` are the `atol` and the `rtol` that would each have passed
+    alone; None where no tolerance would. `problem` says why a "different" output differs. An
+    "unrepeatable" one differs between two runs of BEFORE, so its values prove nothing.
+    """
+
+    name: str
+    dtype: str
+    status: Literal["equal", "different", "unrepeatable"]
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One signature through one loader. `signature` is None for a graph that has none.
+
+    `feeds` counts the requests that both models were given, and `batches` their batch sizes.
+    `problem` is set when AFTER gave no outputs to compare.
+    """
+
+    tags: tuple[str, ...]
+    signature: str | None
+    loader: Literal["v1", "v2"]
+    feeds: int
+    batches: tuple[int, ...]
+    outputs: tuple[OutputComparison, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class FirstDifference:
+    """The earliest tensor of BEFORE whose counterpart in AFTER has another value."""
+
+    tensor: str
+    op: str
+    function: str | None
+    problem: str
+
+
+@dataclass(frozen=True)
+class ClusterCheck:
+    """One check of one TPU cluster of AFTER. None of them involves a TPU."""
+
+    cluster: str
+    check: Literal["wiring", "bridge", "xla"]
+    status: Literal["passed", "failed", "not-checked"]
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The verdict on two models, and its evidence.
+
+    `reason` explains every verdict but "equal". `emulated` says that a TPU model was lowered and
+    run on the CPU. `saved_feed` is an .npz file that reproduces a mismatch.
+    """
+
+    verdict: Verdict
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+    emulated: bool = False
+    comparisons: tuple[Comparison, ...] = ()
+    cluster_checks: tuple[ClusterCheck, ...] = ()
+    first_difference: FirstDifference | None = None
+    saved_feed: str | None = None

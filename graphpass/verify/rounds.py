@@ -1,0 +1,156 @@
+"""One round: both models on the same trials, through one loader."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from graphpass.errors import listed
+from graphpass.runtime import ChildError, Loader
+from graphpass.verify.compare import Gap
+from graphpass.verify.feeds import FeedMaker
+from graphpass.verify.judge import (
+    Answers,
+    Output,
+    answered,
+    failing,
+    forms_only,
+    gaps,
+    replay,
+    summary,
+)
+from graphpass.verify.options import VerifyOptions
+from graphpass.verify.ports import Feed
+from graphpass.verify.result import Comparison
+from graphpass.verify.search import Accepted, Trial, find_trials
+from graphpass.verify.seeds import seed_alike
+from graphpass.verify.subject import Loaded, Subject, loaded
+
+
+@dataclass
+class Round:
+    """What one loader showed. `skipped` gives the cause for each entry that BEFORE did not run."""
+
+    loader: Loader
+    skipped: dict[str, str] = field(default_factory=dict)
+    comparisons: list[Comparison] = field(default_factory=list)
+    mismatch: Trial | None = None
+    unrepeatable: set[Output] = field(default_factory=set)
+    agree_when_seeded: bool = False
+
+
+def run_round(
+    before: Subject,
+    after: Subject,
+    loader: Loader,
+    makers: Mapping[str, FeedMaker],
+    accepted: dict[str, Accepted],
+    options: VerifyOptions,
+) -> Round:
+    """Compare through `loader`. Entries not yet in `accepted` get their trials found and added."""
+    result = Round(loader)
+    try:
+        with loaded(before, loader, options.timeout) as model:
+            old = _reference(model, makers, accepted, options, result.skipped)
+    except ChildError as error:
+        result.skipped = dict.fromkeys(makers, str(error))
+        return result
+    if not old:
+        return result
+    new = replay(after, loader, old, options.timeout)
+    found = gaps(old, new, options.tolerance)
+    if failing(found):
+        # The first answers may come from state that rejected feeds changed, so take fresh ones.
+        old |= answered(replay(before, loader, old, options.timeout))
+        again = replay(before, loader, old, options.timeout)
+        result.unrepeatable = failing(gaps(old, again, options.tolerance))
+        found = gaps(old, forms_only(old, new, result.unrepeatable), options.tolerance)
+    if result.unrepeatable:
+        seeded = _seeded_gaps(before, after, loader, list(old), options)
+        differing = failing(seeded) & result.unrepeatable
+        found |= {output: seeded[output] for output in differing}
+        result.agree_when_seeded = not differing and result.unrepeatable <= seeded.keys()
+    for name in dict.fromkeys(trial.entry for trial in old):
+        result.comparisons.append(_comparison(before, name, old, new, found, result))
+    wrong = {trial for own in found.values() for trial, gap in own.items() if gap.problem}
+    result.mismatch = next((t for t in old if t in wrong or isinstance(new[t], str)), None)
+    return result
+
+
+def _reference(
+    model: Loaded,
+    makers: Mapping[str, FeedMaker],
+    accepted: dict[str, Accepted],
+    options: VerifyOptions,
+    skipped: dict[str, str],
+) -> dict[Trial, Feed]:
+    """BEFORE's answers, in the order in which AFTER must be asked."""
+    answers: dict[Trial, Feed] = {}
+    for name, maker in makers.items():
+        try:
+            if name in accepted:
+                own = {trial: model.answer(name, trial.feed) for trial in accepted[name].answers}
+            else:
+                accepted[name] = find_trials(model, maker, options.test_batches)
+                own = dict(accepted[name].answers)
+        except ChildError as error:
+            skipped[name] = str(error)
+            continue
+        if all(own.values()):
+            answers |= own
+        else:
+            keys = listed(maker.entry.outputs)
+            skipped[name] = f"it has no output that holds data ({keys}); name some with --outputs"
+    if _keeps_state(model.subject):
+        # What one request writes shows only in a later one, perhaps to another signature.
+        for trial in {trial.entry: trial for trial in answers}.values():
+            try:
+                answer = model.answer(trial.entry, trial.feed)
+            except ChildError:
+                continue
+            answers[Trial(trial.entry, trial.feed, trial.batch)] = answer
+    return answers
+
+
+def _keeps_state(subject: Subject) -> bool:
+    marks = ("Assign", "Scatter", "Apply", "CountUpTo", "Insert", "Enqueue")
+    ops = {node.op for _, node in subject.nodes(*subject.entries.values())}
+    return any(mark in op and not op.startswith("Tensor") for op in ops for mark in marks)
+
+
+def _seeded_gaps(
+    before: Subject, after: Subject, loader: Loader, trials: list[Trial], options: VerifyOptions
+) -> dict[Output, dict[Trial, Gap]]:
+    """The gaps of the outputs that become repeatable when all random ops pair up and are seeded."""
+    metas = seed_alike(before.meta, before.nodes(), after.meta, after.nodes())
+    if metas is None:
+        return {}
+    before, after = before.with_meta(metas[0]), after.with_meta(metas[1])
+    old, again, new = (replay(s, loader, trials, options.timeout) for s in (before, before, after))
+    unstable = failing(gaps(answered(old), again, options.tolerance))
+    found = gaps(answered(old), new, options.tolerance)
+    return {output: own for output, own in found.items() if output not in unstable}
+
+
+def _comparison(
+    before: Subject,
+    name: str,
+    old: Mapping[Trial, Feed],
+    new: Answers,
+    found: Mapping[Output, Mapping[Trial, Gap]],
+    result: Round,
+) -> Comparison:
+    trials = [trial for trial in old if trial.entry == name]
+    outputs = tuple(
+        summary(
+            key,
+            value.dtype,
+            list(found[name, key].values()),
+            repeatable=(name, key) not in result.unrepeatable,
+        )
+        for key, value in sorted(old[trials[0]].items())
+        if (name, key) in found
+    )
+    batches = tuple(sorted({trial.batch for trial in trials if trial.batch is not None}))
+    problem = next((f"AFTER {new[trial]}" for trial in trials if isinstance(new[trial], str)), None)
+    return Comparison(
+        before.meta.tags, name or None, result.loader, len(trials), batches, outputs, problem
+    )

@@ -1,0 +1,204 @@
+"""Finding feeds that BEFORE accepts, by trying recipes on it."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphpass.errors import OptionError, printable
+from graphpass.runtime import Array, ChildError, ChildLostError, Value
+from graphpass.verify.compare import is_inexact
+from graphpass.verify.feeds import FeedMaker, FeedTooLargeError, Recipe
+from graphpass.verify.ports import Feed, storage_dtype
+from graphpass.verify.samples import Caution, Spread
+from graphpass.verify.subject import Loaded
+
+DEFAULT_BATCHES = (1, 2, 5)
+
+_SIZES = (16, 64, 224, 299, 3, 1)
+_SIZE_STEP = 8
+_MAX_SIZES = 16
+_MAX_ERRORS = 600
+_MAX_PARTIAL_RECIPES = 3
+_MAX_LOSSES = 2
+_MAX_WORDS = 4096
+_NUMBER = re.compile(r"(?<![\w/:.])\d{1,6}(?![\w/])")
+# No other feed would help with these.
+_HOPELESS = re.compile(r"No OpKernel|No registered|^FailedPrecondition|^NotFound|^KeyError")
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One request to an entry. `batch` is None where no batch size was ours to choose."""
+
+    entry: str
+    feed: Feed
+    batch: int | None = None
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """Trials with BEFORE's answers, and the cause for each batch size that it refused.
+
+    `contrast` is its answer to a variant of the user's feed, which shows what that feed affects.
+    """
+
+    answers: Mapping[Trial, Feed]
+    refused: Mapping[int, str]
+    contrast: Feed | None = None
+
+
+def find_trials(before: Loaded, maker: FeedMaker, batches: tuple[int, ...] | None) -> Accepted:
+    """The trials for one entry. Raises `ChildError` when BEFORE accepts none."""
+    entry = maker.entry
+    for key, port in entry.inputs.items():
+        if storage_dtype(port.dtype) is None:
+            raise ChildError(f"input {key} is of type {port.dtype}, which cannot be fed")
+    if len(maker.fixed) == len(entry.inputs):
+        return _given_trial(before, maker)
+    words: dict[str, Array] = {}
+    if before.loader == "v1" and maker.tables:
+        words = {k: v.array for k, v in before.runner.table_keys(maker.tables, _MAX_WORDS).items()}
+    return _Search(before, maker, words, _plan(maker, batches)).best()
+
+
+def _given_trial(before: Loaded, maker: FeedMaker) -> Accepted:
+    trial = Trial(maker.entry.name, maker.fixed)
+    try:
+        answer = before.answer(trial.entry, trial.feed)
+    except ChildError as error:
+        if not trial.feed or isinstance(error, ChildLostError) or _HOPELESS.search(str(error)):
+            raise
+        raise OptionError(
+            f"{before.subject.model.label}: {printable(maker.entry.label)} rejects the --feed "
+            f"({printable(error)}); mend the feed, or choose another with --signature"
+        ) from error
+    variant = {key: _varied(value) for key, value in trial.feed.items()}
+    if _fingerprint(variant) != _fingerprint(trial.feed):
+        with contextlib.suppress(ChildError):
+            return Accepted({trial: answer}, {}, before.answer(trial.entry, variant))
+    return Accepted({trial: answer}, {})
+
+
+def _varied(value: Value) -> Value:
+    """Other values from about the same range."""
+    array = np.roll(value.array, 1)
+    return Value(value.dtype, np.asarray(array / 2, array.dtype) if is_inexact(value) else array)
+
+
+def _plan(maker: FeedMaker, batches: tuple[int, ...] | None) -> list[tuple[int, Spread]]:
+    """The batch size and spread of each trial. The extra spreads go to the cheapest batch."""
+    given = [value.array.shape for value in maker.fixed.values()] + [*maker.shapes.values()]
+    declared = [maker.entry.inputs[key].shape for key in maker.fixed]
+    declared += [
+        maker.entry.inputs[k].shape if k in maker.entry.inputs else None for k in maker.shapes
+    ]
+    for shape, port in zip(given, declared, strict=True):
+        if shape and (not port or port[0] is None):
+            # The other inputs must match a batch size that the user has fixed.
+            batches = (shape[0],) * len(DEFAULT_BATCHES)
+            break
+    first, *others = sorted(batches or DEFAULT_BATCHES, key=lambda batch: (batch == 0, batch))
+    spreads: tuple[Spread, ...] = ("unit", "signed", "wide")
+    return [(first, spread) for spread in spreads] + [(batch, "signed") for batch in others]
+
+
+class _Search:
+    def __init__(
+        self,
+        before: Loaded,
+        maker: FeedMaker,
+        words: Mapping[str, Array],
+        plan: list[tuple[int, Spread]],
+    ) -> None:
+        self._before, self._maker, self._words, self._plan = before, maker, words, plan
+        self._sizes = list(_SIZES)
+        self._tried: set[int] = set()
+        self._errors: list[ChildError] = []
+
+    def best(self) -> Accepted:
+        """The first recipe whose trials all pass, or else the best of a few that partly do."""
+        partial: list[Accepted] = []
+        for recipe in self._recipes():
+            found = self._try(recipe)
+            if found.answers and not found.refused:
+                return found
+            partial += [found] if found.answers else []
+            if len(partial) == _MAX_PARTIAL_RECIPES or self._is_futile():
+                break
+        if partial:
+            return max(partial, key=lambda found: len(found.answers))
+        raise self._errors[0]
+
+    def _is_futile(self) -> bool:
+        losses = sum(isinstance(error, ChildLostError) for error in self._errors)
+        if losses >= _MAX_LOSSES or len(self._errors) >= _MAX_ERRORS:
+            return True
+        return any(_HOPELESS.search(str(e)) for e in self._errors[-1:])
+
+    def _recipes(self) -> Iterator[Recipe]:
+        maker = self._maker
+        ranks = (1, 2, 0, 3, 4) if None in maker.open_shapes else (1,)
+        forms = [Recipe(rank=rank, hinted=hinted) for hinted in (True, False) for rank in ranks]
+        if [*maker.ragged_inputs(guess=True)] != [*maker.ragged_inputs(guess=False)]:
+            forms.insert(0, Recipe(ragged=True))
+        forms.append(Recipe(batched=False))
+        for cautions in (list(Caution)[:2], list(Caution)[2:]):
+            # The list of sizes grows as errors mention others.
+            for size in self._sizes:
+                for form, caution in itertools.product(forms, cautions):
+                    yield replace(form, size=size, caution=caution)
+
+    def _try(self, recipe: Recipe) -> Accepted:
+        answers: dict[Trial, Feed] = {}
+        refused: dict[int, str] = {}
+        free = recipe.batched and any(
+            s is None or s[:1] == (None,) for s in self._maker.open_shapes
+        )
+        try:
+            feeds = [
+                self._maker.make(recipe, batch, "unit", seed, self._words)
+                for seed, (batch, _) in enumerate(self._plan)
+            ]
+        except FeedTooLargeError:
+            if not self._errors:
+                raise
+            return Accepted({}, {})
+        if (fingerprint := _fingerprint(feeds[0])) in self._tried:
+            return Accepted({}, {})
+        self._tried.add(fingerprint)
+        for seed, (batch, spread) in enumerate(self._plan):
+            if (batch in refused and not answers) or self._is_futile():
+                continue
+            # The last trial also changes the free sizes. A model that refuses that, or negative
+            # numbers, still gets the batch size with a plain feed.
+            size = recipe.size + (_SIZE_STEP if seed == len(self._plan) - 1 > 2 else 0)
+            bold = self._maker.make(replace(recipe, size=size), batch, spread, seed, self._words)
+            for feed in [feeds[seed]] if spread == "unit" else [bold, feeds[seed]]:
+                if (answer := self._ask(feed)) is not None:
+                    answers[Trial(self._maker.entry.name, feed, batch if free else None)] = answer
+                    break
+            else:
+                refused[batch] = str(self._errors[-1])
+        return Accepted(answers, refused)
+
+    def _ask(self, feed: Feed) -> Feed | None:
+        try:
+            return self._before.answer(self._maker.entry.name, feed)
+        except ChildError as error:
+            self._errors.append(error)
+            for size in map(int, _NUMBER.findall(str(error))):
+                if size and size not in self._sizes and len(self._sizes) < _MAX_SIZES:
+                    self._sizes.append(size)
+            return None
+
+
+def _fingerprint(feed: Feed) -> int:
+    """Equal for equal feeds, so that recipes which differ in nothing that matters run once."""
+    arrays = [value.array for value in feed.values()]
+    return hash(
+        tuple((a.shape, tuple(a.flat) if a.dtype == object else a.tobytes()) for a in arrays)
+    )

@@ -1,0 +1,35 @@
+"""Running one model on a given feed."""
+
+from graphpass.errors import GraphpassError, OptionError, listed, printable
+from graphpass.ir import Model
+from graphpass.runtime import Array, ChildError, Loader
+from graphpass.verify import given, sides
+from graphpass.verify.options import VerifyOptions
+from graphpass.verify.subject import loaded, require_harmless, runnable
+
+
+class RunError(GraphpassError):
+    """TensorFlow could not load the model or answer the request."""
+
+
+def run_model(model: Model, options: VerifyOptions, loader: Loader = "v1") -> dict[str, Array]:
+    """The outputs, by key, of the one selected signature on `options.feed`.
+
+    A TPU model is lowered first. Raises `GraphpassError`.
+    """
+    subject = sides.selected(model, options.selection)
+    if not options.trust:
+        require_harmless(subject)
+    if len(subject.entries) > 1:
+        raise OptionError(f"{model.label} has several signatures; choose one with --signature")
+    (entry,) = subject.entries.values()
+    arrays = given.read_feed(options.feed)
+    given.require_known("--feed", arrays, [entry])
+    feed = given.fit_feed(entry, arrays)
+    if missing := [key for key in entry.inputs if key not in feed]:
+        raise OptionError(f"--feed lacks {listed(missing)}; add an array for each input")
+    try:
+        with loaded(runnable(subject), loader, options.timeout) as running:
+            return {key: value.array for key, value in running.answer(entry.name, feed).items()}
+    except ChildError as error:
+        raise RunError(f"{model.label} cannot run here: {printable(error)}") from error

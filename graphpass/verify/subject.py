@@ -1,0 +1,171 @@
+"""One side of a comparison: a model in the form that runs here, and running it."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graphpass.analysis.safety import find_hazards
+from graphpass.devices.clusters import uses_tpu
+from graphpass.errors import GraphpassError, OutputError, printable
+from graphpass.io.read import OLD_SHARDS, checkpoint_prefix
+from graphpass.io.write import write_model
+from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
+from graphpass.passes.lower import lower_model
+from graphpass.runtime import ChildError, Loader, Program, Runner
+from graphpass.verify import startup
+from graphpass.verify.flow import nodes_behind
+from graphpass.verify.ports import Entry, Feed, entry_of
+from graphpass.verify.seeds import unseeded, with_seeds
+
+_TASK = re.compile(r"/(job|replica|task):[^/]*")
+_CPU = re.compile(r"CPU:(\d{1,2})$", re.IGNORECASE)
+
+
+class UntrustedModelError(GraphpassError):
+    """Running the model could affect this machine, and the user has not allowed that."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model of one MetaGraph, with its entries by name and the ops to run after loading."""
+
+    model: Model
+    entries: Mapping[str, Entry]
+    initializers: tuple[str, ...]
+
+    @property
+    def meta(self) -> MetaGraph:
+        return self.model.metagraphs[0]
+
+    @property
+    def loaders(self) -> tuple[Loader, ...]:
+        by_signature = self.model.kind == "savedmodel" and "" not in self.entries
+        return ("v1", "v2") if by_signature else ("v1",)
+
+    def with_meta(self, meta: MetaGraph) -> "Subject":
+        return replace(self, model=replace(self.model, metagraphs=(meta,)))
+
+    def nodes(self, *entries: Entry) -> list[tuple[Graph, Node]]:
+        """The nodes that these entries run; with none given, those of loading and every entry."""
+        roots = [] if entries else [*self.initializers, *self.meta.init_nodes]
+        chosen = entries or self.entries.values()
+        roots += [port.ref.node for entry in chosen for port in entry.outputs.values()]
+        # A tensor that one entry is fed may be computed by another.
+        fed = [port.ref for e in chosen for port in e.inputs.values() if len(chosen) == 1]
+        return nodes_behind(self.meta, roots, fed)
+
+
+def subject_of(model: Model, meta: MetaGraph, signatures: Sequence[Signature]) -> Subject:
+    """`meta` alone, as it was given."""
+    source = model.source
+    if source is not None and len(model.metagraphs) > 1:
+        source = type(source)(saved_model_schema_version=source.saved_model_schema_version)
+        source.meta_graphs.append(meta.source)
+    entries = [entry_of(meta, signature) for signature in signatures]
+    return Subject(
+        replace(model, metagraphs=(meta,), source=source, text=False),
+        {entry.name: entry for entry in entries},
+        tuple(startup.initializers(model, meta, entries)),
+    )
+
+
+def require_harmless(subject: Subject) -> None:
+    """Raise `UntrustedModelError` if running the subject could reach outside it."""
+    roots = [port.ref.node for e in subject.entries.values() for port in e.outputs.values()]
+    roots += [name for name in subject.initializers if name not in subject.meta.init_nodes]
+    if hazards := find_hazards(subject.model, subject.meta, roots):
+        first = hazards[0]
+        where = f" in function {printable(first.function)}" if first.function else ""
+        more = f", and {len(hazards) - 1} more" if len(hazards) > 1 else ""
+        raise UntrustedModelError(
+            f"{subject.model.label} {first.effect} ({first.op} {printable(first.node)}{where}"
+            f"{more}), so it was not run; pass --trust if you trust where it came from"
+        )
+
+
+def runnable(subject: Subject) -> Subject:
+    """The subject with TPU clusters lowered, tasks made local and initial values seeded."""
+    if uses_tpu(subject.meta):
+        subject = replace(subject, model=lower_model(subject.model))
+    meta = subject.meta
+    meta = meta.with_graphs(
+        graph.with_nodes(replace(n, device=_TASK.sub("", n.device)) for n in graph.nodes.values())
+        for graph in meta.graphs()
+        if any(_TASK.search(node.device) for node in graph.nodes.values())
+    )
+    initial = unseeded(nodes_behind(meta, subject.initializers))
+    return subject.with_meta(with_seeds(meta, {place: place for place in initial}))
+
+
+@contextlib.contextmanager
+def staged(subject: Subject) -> Iterator[Program]:
+    """The subject as files in a temporary folder, with its weights and assets linked.
+
+    TensorFlow thus loads the very graph that was scanned for hazards, whatever lies beside it.
+    """
+    model, meta = subject.model, subject.meta
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphpass-"))
+            path = Path(folder, "model")
+            write_model(model, path, link=True)
+        except OSError as error:
+            raise OutputError(
+                f"{model.label} cannot be staged for running: {printable(error)}; "
+                "free some space, or set TMPDIR to another folder"
+            ) from error
+        checkpoint = None
+        if model.kind == "metagraph" and model.files.checkpoint:
+            pattern = "" if ".index" in model.files.shards else OLD_SHARDS
+            checkpoint = f"{checkpoint_prefix(path)}{pattern}"
+        assets = meta.assets if model.kind == "savedmodel" else ()
+        devices = {node.device for graph in meta.graphs() for node in graph.nodes.values()}
+        yield Program(
+            model.kind,
+            str(path),
+            meta.tags,
+            checkpoint,
+            subject.initializers,
+            {str(ref): str(path / "assets" / filename) for ref, filename in assets},
+            1 + max((int(found[1]) for d in devices if (found := _CPU.search(d))), default=0),
+        )
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A subject in a child process."""
+
+    subject: Subject
+    loader: Loader
+    runner: Runner
+
+    def answer(self, name: str, feed: Feed) -> Feed:
+        """The outputs of an entry by key. Raises `ChildError`."""
+        if self.loader == "v2":
+            return self.runner.call(name, feed)
+        outputs = self.subject.entries[name].outputs
+        found = self.fetch(name, feed, [str(port.ref) for port in outputs.values()])
+        return {key: found[str(p.ref)] for key, p in outputs.items() if str(p.ref) in found}
+
+    def fetch(self, name: str, feed: Feed, tensors: Sequence[str]) -> Feed:
+        """Any top-level tensors, given a feed for an entry. Raises `ChildError`."""
+        inputs = self.subject.entries[name].inputs
+        if missing := [key for key in feed if key not in inputs]:
+            raise ChildError(f"it has no input {missing[0]}")
+        return self.runner.run({str(inputs[key].ref): feed[key] for key in feed}, tensors)
+
+
+@contextlib.contextmanager
+def loaded(subject: Subject, loader: Loader, timeout: float) -> Iterator[Loaded]:
+    """Load a runnable subject in a fresh process. Raises `ChildError`."""
+    with staged(subject) as program:
+        try:
+            runner = Runner(program, loader, timeout)
+        except ChildError as error:
+            cause = str(error).replace(program.path, subject.model.label)
+            raise type(error)(cause) from error
+        with runner:
+            yield Loaded(subject, loader, runner)

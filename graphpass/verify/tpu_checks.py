@@ -1,0 +1,132 @@
+"""Checking each TPU cluster as far as is possible without a TPU: wiring, bridge and XLA."""
+
+from collections.abc import Mapping, Sequence
+
+from graphpass.devices.clusters import TpuCluster
+from graphpass.ir import MetaGraph, Ref
+from graphpass.runtime import ChildError, ChildLostError
+from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
+from graphpass.schema import dtypes
+from graphpass.schema.kernels import kernel_constraints
+from graphpass.verify import excerpts
+from graphpass.verify.flow import Frame, Tensor, source
+from graphpass.verify.probes import read_tensors, readable_tensors
+from graphpass.verify.result import ClusterCheck
+from graphpass.verify.search import Trial
+from graphpass.verify.subject import Subject
+from graphpass.verify.wiring import formed_clusters, stray_boundaries, wiring_faults
+
+# The dtype and shape of each tensor that enters a cluster, or of the variable behind it.
+_Observed = Mapping[Ref, tuple[str, tuple[int, ...]]]
+
+
+def check_wiring(original: Subject) -> list[ClusterCheck]:
+    """The checks that need no run, on a subject that has not been lowered."""
+    meta = original.meta
+    fetched = [ref for signature in meta.signatures.values() for ref in signature.fetched]
+    fetched += [port.ref for entry in original.entries.values() for port in entry.outputs.values()]
+    served = meta.graph.upstream(ref.node for ref in fetched)
+    checks = [
+        ClusterCheck(node.name, "wiring", "failed", f"this {node.op} belongs to no cluster")
+        for node in stray_boundaries(meta)
+    ]
+    for cluster in formed_clusters(meta):
+        fault = next(wiring_faults(meta, cluster, served), None)
+        checks.append(ClusterCheck(cluster.name, "wiring", "failed" if fault else "passed", fault))
+    return checks
+
+
+def check_compilation(
+    meta: MetaGraph, lowered: Subject, trials: Sequence[Trial], timeout: float
+) -> list[ClusterCheck]:
+    """Give each cluster to the bridge, then to XLA with the shapes that a trial brings to it."""
+    clusters = formed_clusters(meta)
+    observed = _observe(clusters, lowered, trials, timeout)
+    checks = []
+    for cluster, shapes in zip(clusters, observed, strict=True):
+        checks += [_bridge(meta, cluster, timeout), _xla(meta, cluster, shapes, timeout)]
+    return checks
+
+
+def _bridge(meta: MetaGraph, cluster: TpuCluster, timeout: float) -> ClusterCheck:
+    per_replica = cluster.metadata.attr("num_cores_per_replica") if cluster.metadata else 1
+    try:
+        run_bridge(excerpts.with_boundary(meta, cluster), cluster.replicas * per_replica, timeout)
+    except ChildError as error:
+        return ClusterCheck(cluster.name, "bridge", "failed", str(error))
+    return ClusterCheck(cluster.name, "bridge", "passed")
+
+
+def _xla(meta: MetaGraph, cluster: TpuCluster, seen: _Observed, timeout: float) -> ClusterCheck:
+    body = excerpts.body(meta, cluster)
+    obstacle = _obstacle(meta, cluster)
+    if obstacle is None and (unseen := [ref for ref in body.inputs if ref not in seen]):
+        obstacle = f"no request showed the shape of its input {unseen[0]}"
+    if obstacle is not None:
+        return ClusterCheck(cluster.name, "xla", "not-checked", obstacle)
+    arguments = [
+        Argument(name, *seen[ref], is_variable=cluster.graph.dtype(ref) == dtypes.RESOURCE)
+        for ref, name in body.inputs.items()
+    ]
+    try:
+        lower_to_xla(body.graph_def, arguments, body.outputs, timeout)
+    except ChildError as error:
+        soft = cluster.metadata is not None and cluster.metadata.attr("allow_soft_placement")
+        if soft and not isinstance(error, ChildLostError):
+            detail = f"it allows soft placement, and cannot be lowered whole: {error}"
+            return ClusterCheck(cluster.name, "xla", "not-checked", detail)
+        return ClusterCheck(cluster.name, "xla", "failed", str(error))
+    return ClusterCheck(cluster.name, "xla", "passed")
+
+
+def _obstacle(meta: MetaGraph, cluster: TpuCluster) -> str | None:
+    """Why the stock wheel's XLA cannot speak for this cluster."""
+    nodes = [cluster.graph.nodes[name] for name in cluster.members]
+    nodes += [n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()]
+    for node in nodes:
+        if "_xla_outside_compilation" in node.attrs:
+            return f"{node.name} is marked to run on the host"
+        if kernel_constraints("TPU", node.op) and not kernel_constraints("XLA_CPU", node.op):
+            return f"this TensorFlow has no XLA kernel for {node.op}, which TPUs have"
+    return None
+
+
+def _observe(
+    clusters: Sequence[TpuCluster], lowered: Subject, trials: Sequence[Trial], timeout: float
+) -> list[_Observed]:
+    """Lowering keeps the names of a cluster's inputs, so they can be read from a lowered run."""
+    observed: list[_Observed | None] = [None] * len(clusters)
+    # A batch of one lets shapes agree by accident, so each entry's largest batch is taken.
+    for trial in {t.entry: t for t in sorted(trials, key=lambda t: t.batch or 0)}.values():
+        readable = readable_tensors(lowered.meta, lowered.entries[trial.entry])
+        frames = {tensor.frame.graph.name: tensor.frame for tensor in readable}
+        wanted = {
+            index: [Tensor(frames[cluster.graph.name], ref) for ref in excerpts.entering(cluster)]
+            for index, cluster in enumerate(clusters)
+            if observed[index] is None and _runs_in(cluster, frames, readable)
+        }
+        tensors = [*{t for own in wanted.values() for t in own}.intersection(readable)]
+        try:
+            values = read_tensors(lowered, trial, tensors, timeout) if tensors else {}
+        except ChildError:
+            continue
+        for index, own in wanted.items():
+            data = {t.ref: (values[t].dtype, values[t].array.shape) for t in own if t in values}
+            observed[index] = {**_variables(own), **data}
+    return [found or {} for found in observed]
+
+
+def _runs_in(cluster: TpuCluster, frames: Mapping[str, Frame], readable: Sequence[Tensor]) -> bool:
+    frame, outputs = frames.get(cluster.graph.name), set(excerpts.output_nodes(cluster))
+    return any(tensor.frame is frame and tensor.ref.node in outputs for tensor in readable)
+
+
+def _variables(tensors: Sequence[Tensor]) -> _Observed:
+    found = {}
+    for tensor in tensors:
+        if tensor.frame.graph.dtype(tensor.ref) == dtypes.RESOURCE:
+            node = source(tensor).node
+            shape = node.attr("shape") if node.op == "VarHandleOp" else None
+            if shape is not None and None not in shape:
+                found[tensor.ref] = (dtypes.name(node.attr("dtype")), shape)
+    return found

@@ -1,0 +1,238 @@
+"""The steps of a verification, and how their findings add up to a verdict."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from graphpass.devices.clusters import uses_tpu
+from graphpass.errors import NotApplicableError, listed
+from graphpass.ir import Model
+from graphpass.runtime import warm_up
+from graphpass.verify import given, inner, sides
+from graphpass.verify.feeds import FeedMaker
+from graphpass.verify.options import VerifyOptions
+from graphpass.verify.result import (
+    CHECK_NAMES,
+    LOADER_NAMES,
+    ClusterCheck,
+    Comparison,
+    Verification,
+)
+from graphpass.verify.rounds import Round, run_round
+from graphpass.verify.search import Accepted, Trial
+from graphpass.verify.subject import Subject, require_harmless, runnable
+from graphpass.verify.tpu_checks import check_compilation, check_wiring
+from graphpass.verify.weakness import flat_outputs, narrowed_inputs
+from graphpass.verify.weights import changed_weights
+from graphpass.verify.wiring import formed_clusters
+
+# These speak of this machine, not of the model.
+_CANNOT_RUN_HERE = re.compile("Op type not registered|TensorFlow could not be started")
+
+
+def verify_models(
+    before: Model,
+    after: Model,
+    options: VerifyOptions | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Verification:
+    """Run both models on the same feeds and say whether they compute the same.
+
+    Raises `GraphpassError` for a malformed model, for options or a feed that do not fit, and for
+    a model that could affect this machine, unless `options.trust` is set.
+    """
+    options = options or VerifyOptions()
+    old = sides.selected(before, options.selection)
+    new = sides.counterpart(old, after)
+    if new is None:
+        tags = ",".join(old.meta.tags)
+        return Verification("different", f"AFTER has no MetaGraph tagged '{tags}'")
+    if not options.trust:
+        require_harmless(old)
+        require_harmless(new)
+    arrays, entries = given.read_feed(options.feed), list(old.entries.values())
+    given.require_known("--feed", arrays, entries)
+    given.require_known("--shape", options.shapes, entries)
+    fitted = [(e, given.fit_shapes(e, options.shapes), given.fit_feed(e, arrays)) for e in entries]
+
+    checks = check_wiring(new)
+    if failure := _failed_check(checks):
+        return Verification("different", failure, cluster_checks=tuple(checks))
+    warm_up()
+    try:
+        run = _Run(runnable(old), runnable(new), new, options, progress or (lambda _: None), checks)
+    except NotApplicableError as error:
+        return Verification("not-run", str(error))
+    makers = {e.name: FeedMaker(run.before.meta, e, shapes, feed) for e, shapes, feed in fitted}
+    result = run.verdict(makers)
+    return replace(
+        result,
+        warnings=(*_coverage_warnings(before, old, options), *run.warnings()),
+        emulated=bool(run.comparisons and (uses_tpu(old.meta) or uses_tpu(new.meta))),
+        comparisons=tuple(run.comparisons),
+        cluster_checks=tuple(run.checks),
+    )
+
+
+@dataclass
+class _Run:
+    """`before` and `after` are runnable; `unlowered` is AFTER as it was given."""
+
+    before: Subject
+    after: Subject
+    unlowered: Subject
+    options: VerifyOptions
+    progress: Callable[[str], None]
+    checks: list[ClusterCheck]
+    rounds: list[Round] = field(default_factory=list)
+    accepted: dict[str, Accepted] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [comparison for one in self.rounds for comparison in one.comparisons]
+
+    def verdict(self, makers: dict[str, FeedMaker]) -> Verification:
+        for loader in (loader for loader in self.before.loaders if loader in self.after.loaders):
+            self.progress(f"running both models through {LOADER_NAMES[loader]}")
+            self.rounds.append(
+                run_round(self.before, self.after, loader, makers, self.accepted, self.options)
+            )
+        return self._mismatch() or self._unrun() or self._uncompilable() or self._agreement()
+
+    def warnings(self) -> Iterator[str]:
+        compared = {comparison.signature or "" for comparison in self.comparisons}
+        for one in self.rounds:
+            for cause in dict.fromkeys(one.skipped.values()):
+                names = [n for n in one.skipped if one.skipped[n] == cause and n in compared]
+                if names:
+                    loader = LOADER_NAMES[one.loader]
+                    yield f"{loader} refuses BEFORE, so it was skipped for {listed(names)}: {cause}"
+        for name, found in self.accepted.items():
+            tested = {trial.batch for trial in found.answers}
+            for batch, cause in found.refused.items():
+                if None not in tested and batch not in tested:
+                    label = self.before.entries[name].label
+                    yield f"batch {batch} was not tested, as {label} of BEFORE refuses it: {cause}"
+        for check in self.checks:
+            if check.status == "not-checked":
+                name = CHECK_NAMES[check.check]
+                yield f"cluster {check.cluster} was not checked by {name}: {check.detail}"
+        yield from self.notes
+
+    def _mismatch(self) -> Verification | None:
+        failed = next((one for one in self.rounds if one.mismatch), None)
+        if failed is None or failed.mismatch is None:
+            return None
+        trial = failed.mismatch
+        comparison = next(c for c in failed.comparisons if (c.signature or "") == trial.entry)
+        problems = [f"output {o.name} {o.problem}" for o in comparison.outputs if o.problem]
+        problem = comparison.problem or problems[0]
+        if _CANNOT_RUN_HERE.search(problem):
+            return Verification("not-run", problem)
+        where = f"signature {trial.entry}, through {LOADER_NAMES[failed.loader]}: "
+        reason = where + problem if trial.entry else problem
+        first = None
+        if failed.loader == "v1" and comparison.problem is None:
+            self.progress("looking for the first tensor that differs")
+            first = inner.first_difference(self.before, self.after, trial, self.options)
+        return Verification(
+            "different", reason, first_difference=first, saved_feed=self._save(trial)
+        )
+
+    def _unrun(self) -> Verification | None:
+        compared = {comparison.signature or "" for comparison in self.comparisons}
+        for name, entry in self.before.entries.items():
+            if name not in compared:
+                cause = self.rounds[0].skipped[name]
+                step = ""
+                if compared:
+                    step = "; leave it out with --signature, or pass a --feed that it accepts"
+                elif (
+                    cause.startswith(("InvalidArgument", "ValueError: Cannot feed"))
+                    and entry.inputs
+                ):
+                    step = "; if the test data is at fault, pass --feed or --shape"
+                return Verification(
+                    "not-run", f"BEFORE cannot run {entry.label} here: {cause}{step}"
+                )
+        return None
+
+    def _uncompilable(self) -> Verification | None:
+        meta = self.unlowered.meta
+        if formed_clusters(meta):
+            self.progress("giving the clusters to TensorFlow's TPU bridge and to XLA")
+            trials = [trial for found in self.accepted.values() for trial in found.answers]
+            self.checks += check_compilation(meta, self.after, trials, self.options.timeout)
+        failure = _failed_check(self.checks)
+        return Verification("different", failure) if failure else None
+
+    def _agreement(self) -> Verification:
+        doubts = self._doubts()
+        for name in doubts:
+            if mismatch := self._cluster_mismatch(name):
+                return mismatch
+        reasons = [*doubts.values(), *narrowed_inputs(self.before.entries, self.after.entries)]
+        if changed := changed_weights(self.before, self.after, self.options.timeout):
+            reasons.append(f"no feed showed a difference, although {listed(changed, 3)} changed")
+        return Verification("weak", "; ".join(reasons)) if reasons else Verification("equal")
+
+    def _doubts(self) -> dict[str, str]:
+        """For each entry whose agreeing outputs prove little, why."""
+        doubts = {}
+        for name, entry in self.before.entries.items():
+            rounds = [one for one in self.rounds if any(e == name for e, _ in one.unrepeatable)]
+            if rounds:
+                keys = sorted({key for one in rounds for e, key in one.unrepeatable if e == name})
+                doubts[name] = f"two runs of BEFORE differ in {listed(keys)} of {entry.label}"
+                if all(one.agree_when_seeded for one in rounds):
+                    doubts[name] += ", though the models agree once their random ops are seeded"
+            elif flat := flat_outputs(
+                self.before.meta, entry, self.accepted[name], self.options.tolerance
+            ):
+                doubts[name] = flat
+        return doubts
+
+    def _cluster_mismatch(self, name: str) -> Verification | None:
+        meta = self.unlowered.meta
+        if not formed_clusters(meta):
+            return None
+        self.progress("comparing the clusters' own outputs")
+        trial = list(self.accepted[name].answers)[-1]
+        found = inner.cluster_output_gaps(self.before, self.after, meta, trial, self.options)
+        if first := inner.earliest(found):
+            reason = f"{first.tensor}, an output of a cluster, {first.problem}"
+            first = inner.first_difference(self.before, self.after, trial, self.options) or first
+            saved = self._save(trial)
+            return Verification("different", reason, first_difference=first, saved_feed=saved)
+        if found:
+            label = self.before.entries[name].label
+            self.notes.append(f"the clusters' own outputs were compared for {label}, and agree")
+        return None
+
+    def _save(self, trial: Trial) -> str | None:
+        try:
+            return given.save_feed(trial.feed, self.options.save_feed) if trial.feed else None
+        except OSError as error:
+            self.notes.append(f"the feed could not be saved: {error}")
+            return None
+
+
+def _failed_check(checks: list[ClusterCheck]) -> str | None:
+    for check in checks:
+        if check.status == "failed":
+            return (
+                f"cluster {check.cluster} of AFTER fails {CHECK_NAMES[check.check]}: {check.detail}"
+            )
+    return None
+
+
+def _coverage_warnings(model: Model, before: Subject, options: VerifyOptions) -> Iterator[str]:
+    """Say what a reader might wrongly take to have been compared."""
+    others = [",".join(meta.tags) for meta in model.metagraphs if meta is not before.meta]
+    if others and options.selection.tags is None:
+        yield f"other MetaGraphs were not compared ({listed(others)}); choose one with --tags"
+    if model.kind != "savedmodel" and any(
+        before.meta.graph.nodes[name].op.startswith("Assign") for name in before.initializers
+    ):
+        yield "variables that no checkpoint restores have their initial values, seeded alike"
