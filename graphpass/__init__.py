@@ -1,0 +1,63 @@
+"""Rewrite TensorFlow models for TPUs and several devices, and show that they compute the same.
+
+Each command of `graphpass` is a function here, with its flags as keywords. The names in
+`__all__` are the public API; every module below this one is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphpass.analysis.plan import Plan as Plan
+    from graphpass.analysis.summary import Inspection as Inspection
+    from graphpass.api.convert import Conversion as Conversion
+    from graphpass.api.convert import convert as convert
+    from graphpass.api.inspect import inspect as inspect
+    from graphpass.api.load import load as load
+    from graphpass.api.lower import Lowering as Lowering
+    from graphpass.api.lower import lower as lower
+    from graphpass.api.plan import plan as plan
+    from graphpass.api.rewriting import VerificationError as VerificationError
+    from graphpass.api.verify import verify as verify
+    from graphpass.errors import GraphpassError as GraphpassError
+    from graphpass.errors import ModelError as ModelError
+    from graphpass.errors import NotApplicableError as NotApplicableError
+    from graphpass.errors import OptionError as OptionError
+    from graphpass.errors import OutputError as OutputError
+    from graphpass.ir import Model as Model
+    from graphpass.verify import Verification as Verification
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a quick command does not pay for networkx and numpy.
+_HOMES = {
+    "Conversion": "api.convert",
+    "GraphpassError": "errors",
+    "Inspection": "analysis.summary",
+    "Lowering": "api.lower",
+    "Model": "ir",
+    "ModelError": "errors",
+    "NotApplicableError": "errors",
+    "OptionError": "errors",
+    "OutputError": "errors",
+    "Plan": "analysis.plan",
+    "Verification": "verify",
+    "VerificationError": "api.rewriting",
+    "convert": "api.convert",
+    "inspect": "api.inspect",
+    "load": "api.load",
+    "lower": "api.lower",
+    "plan": "api.plan",
+    "verify": "api.verify",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'graphpass' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"graphpass.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

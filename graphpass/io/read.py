@@ -119,3 +119,12 @@ def _candidate_prefixes(meta_file: Path) -> list[Path]:
         if latest:
             prefixes.append(meta_file.parent / latest[1])
     return prefixes
+
+
+def checkpoint_files(model: Model) -> list[Path]:
+    """The files that hold a model's variables."""
+    if model.kind != "savedmodel" or model.files.folder is None:
+        return list(model.files.shards.values())
+    return sorted(
+        path for path in model.files.folder.glob("variables/variables*") if path.is_file()
+    )

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphpass.ir.graph import Graph
 from graphpass.ir.node import Node, Ref
@@ -86,9 +88,8 @@ class MetaGraph:
     @cached_property
     def init_nodes(self) -> tuple[str, ...]:
         """The nodes that a loader runs after restoring: the init op, else table initialisers."""
-        if INIT_SIGNATURE in self.source.signature_def:
-            signature = decode_signature("", self.source.signature_def[INIT_SIGNATURE])
-            return tuple(ref.node for ref in signature.fetched)
+        if names := self._signature_nodes(INIT_SIGNATURE):
+            return names
         for key in ("saved_model_main_op", "legacy_init_op", "table_initializer"):
             if names := self.collection_nodes(key):
                 return names
@@ -127,3 +128,39 @@ class MetaGraph:
         if key not in self.source.collection_def:
             return ()
         return tuple(Ref.parse(n).node for n in self.source.collection_def[key].node_list.value)
+
+    @cached_property
+    def collected_nodes(self) -> frozenset[str]:
+        """Every node that a collection may name.
+
+        A collection can hold any serialised message, and a node that one names must exist for the
+        model to load. So each length-prefixed string in those bytes is tried as a name.
+        """
+        names = set(self._signature_nodes(TRAIN_SIGNATURE))
+        for key, collection in self.source.collection_def.items():
+            names.update(self.collection_nodes(key))
+            for blob in (
+                *collection.bytes_list.value,
+                *(a.value for a in collection.any_list.value),
+            ):
+                names.update(Ref.parse(text).node for text in _strings_in(blob))
+        return frozenset(names & self.graph.nodes.keys())
+
+    def _signature_nodes(self, name: str) -> tuple[str, ...]:
+        protos = self.source.signature_def
+        refs = decode_signature(name, protos[name]).fetched if name in protos else ()
+        return tuple(ref.node for ref in refs)
+
+
+def _strings_in(blob: bytes) -> Iterator[str]:
+    """The text of each length-delimited field of a serialised message, at any depth."""
+    pending = [blob]
+    for content in pending:
+        try:
+            fields = UnknownFieldSet(Empty.FromString(content))
+        except DecodeError:
+            continue
+        for field in fields:
+            if isinstance(field.data, bytes):
+                pending.append(field.data)
+                yield field.data.decode(errors="replace")

@@ -1,6 +1,6 @@
 """Turn a TPU inference model into one that stock TensorFlow runs on a CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from graphpass.devices.clusters import (
@@ -27,14 +27,17 @@ _TRAINING = "is part of a TPU training graph, which takes its data from queues a
 _COMPILED = "shows that the TPU runtime has already compiled this graph; lower the exported model"
 
 
-def lower_model(model: Model) -> Model:
+def lower_model(model: Model, only: Collection[MetaGraph] = ()) -> Model:
     """`model` with every TPU construct emulated by plain ops, and without the `tpu` tag.
 
-    A MetaGraph whose tags would then equal another's is tagged `lowered` instead. Raises
+    `only` limits it to some MetaGraphs. One whose tags would then equal another's is tagged `lowered` instead. Raises
     NotApplicableError for what cannot be emulated.
     """
     metas = []
     for meta in model.metagraphs:
+        if only and meta not in only:
+            metas.append(meta)
+            continue
         tags = tuple(tag for tag in meta.tags if tag != "tpu")
         if tags != meta.tags and any(set(tags) == set(other.tags) for other in model.metagraphs):
             tags += ("lowered",)

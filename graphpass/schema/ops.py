@@ -32,6 +32,11 @@ class OpSpec:
     stateful: bool
     source: Message
 
+    @property
+    def stock(self) -> bool:
+        """Whether stock TensorFlow defines the op, and not only the model."""
+        return self.name in op_defs()
+
 
 def spec_of(op_def: Message) -> OpSpec:
     """The spec of an OpDef message, be it an op's or a function's signature."""

@@ -1,0 +1,203 @@
+"""From a site's eligible nodes to candidate clusters with their boundaries."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import networkx as nx
+
+from graphpass.analysis.cost import COPY_OPS, Costs
+from graphpass.analysis.eligibility import constant_closure
+from graphpass.analysis.reasons import Reason
+from graphpass.analysis.sites import Site
+from graphpass.analysis.stages import Stages
+from graphpass.ir import Graph, Ref
+from graphpass.ir.view import digraph
+from graphpass.schema import dtypes
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """One cluster of a site.
+
+    `home` nodes leave the host. `nodes` adds, in dependency order, copies of the constants,
+    weight arithmetic and shape arithmetic that they need.
+    """
+
+    stage: int
+    demand: int
+    home: frozenset[str]
+    nodes: tuple[str, ...]
+    inputs: tuple[Ref, ...]
+    controls: tuple[str, ...]
+    outputs: tuple[Ref, ...]
+
+
+class Clustering:
+    """Clusters of one site. `host` gains a reason for each node that is left out."""
+
+    def __init__(
+        self,
+        site: Site,
+        costs: Costs,
+        host: dict[str, Reason],
+        constants: Mapping[str, tuple[Ref, ...]],
+        barriers: Collection[str] = (),
+    ) -> None:
+        self.site, self.host, self.constants, self.barriers = site, host, constants, barriers
+        self.graph = graph = site.graph
+        self.position = {name: index for index, name in enumerate(graph.order)}
+        self.stages = Stages(digraph(graph), self._ties())
+        self.knotted = self._untie()
+        live = graph.downstream(self._seeds(costs))
+        copyable = {n for n in site.demands if n not in host or host[n].code == "outside-function"}
+        self.free = {name for name in copyable if name not in live}
+        self.placed = {name for name in copyable if name in live and name not in host}
+
+    def _ties(self) -> Iterable[tuple[str, str]]:
+        """A tensor list cannot cross to or from a device, and a handle cannot come back."""
+        graph = self.graph
+        for name in self.site.demands:
+            for ref in graph.nodes[name].inputs:
+                dtype = graph.dtype(ref)
+                passed_on = dtype == dtypes.RESOURCE and graph.nodes[ref.node].inputs
+                if dtype == dtypes.VARIANT or passed_on:
+                    yield ref.node, name
+
+    def _untie(self) -> set[str]:
+        """Send each knot to the host that cannot go to one cluster whole; return the others."""
+        demands, host = self.site.demands, self.host
+        for ref in self.site.fetched:
+            if self.graph.dtype(ref) in (dtypes.VARIANT, dtypes.RESOURCE):
+                host.setdefault(ref.node, Reason("tied", "it is an output"))
+        whole: set[str] = set()
+        for knot in self.stages.knots():
+            blockers = [n for n in knot if n in host or n not in demands or n in self.barriers]
+            if not blockers and len({demands[name] for name in knot}) == 1:
+                whole |= knot
+                continue
+            for name in knot & demands.keys():
+                host.setdefault(name, Reason("tied", min(blockers, default="")))
+        return whole
+
+    def _seeds(self, costs: Costs) -> list[str]:
+        """What is computed once, in one place; the rest may be copied to wherever it is needed."""
+        graph = self.graph
+        nodes = [graph.nodes[name] for name in self.site.demands]
+        seeds = [ref.node for ref in self.site.fed] + sorted(self.knotted)
+        seeds += (n.name for n in nodes if n.op == "PlaceholderWithDefault" or costs.contracts(n))
+        # A reference variable is written in place, so there it matters when a copy would run.
+        if any(self.host.get(node.name) == Reason("variable-write") for node in nodes):
+            seeds += (n.name for n in nodes if any(map(dtypes.is_reference, n.output_dtypes())))
+        return seeds
+
+    def islands(self) -> list[list[str]]:
+        """The connected groups of placed nodes within each stage."""
+        stages = self.stages.assign(self.placed, self.barriers)
+        joined: nx.Graph[str] = nx.Graph()
+        joined.add_nodes_from(name for name in self.graph.order if name in stages)
+        joined.add_edges_from(
+            (name, consumer)
+            for name, stage in stages.items()
+            for consumer in self.graph.consumers[name]
+            if stages.get(consumer) == stage
+        )
+        return [self._sorted(island) for island in nx.connected_components(joined)]
+
+    def demote(self, names: Iterable[str], reason: Reason) -> None:
+        for name in names:
+            self.placed.discard(name)
+            self.host[name] = Reason("rim") if self.graph.nodes[name].op in COPY_OPS else reason
+
+    def homes(self) -> dict[tuple[int, int], set[str]]:
+        """The nodes of each cluster by stage and demand, with copies trimmed from the rim."""
+        groups: dict[tuple[int, int], set[str]] = {}
+        for name, stage in self.stages.assign(self.placed, self.barriers).items():
+            groups.setdefault((stage, self.site.demands[name]), set()).add(name)
+        for home in groups.values():
+            self._trim(home)
+        # A node that more requests need comes before one that fewer do.
+        order = sorted(groups, key=lambda key: (key[0], -key[1].bit_count(), key[1]))
+        return {key: groups[key] for key in order if groups[key]}
+
+    def _trim(self, home: set[str]) -> None:
+        graph = self.graph
+        copies = [
+            name
+            for name in self._sorted(home)
+            if graph.nodes[name].op in COPY_OPS and name not in self.knotted
+        ]
+        for name in copies:
+            if home.isdisjoint(graph.nodes[name].predecessors()):
+                home.remove(name)
+        for name in reversed(copies):
+            if home.isdisjoint(graph.consumers[name]):
+                home.discard(name)
+        self.demote((name for name in copies if name not in home), Reason("rim"))
+
+    def members(self, home: Collection[str]) -> set[str]:
+        """`home` with the copies that it needs."""
+        graph = self.graph
+        members = set(home)
+        # Nodes whose constant operands are complete; for a Shape, its input is no such operand.
+        closed: set[str] = set()
+        pending = list(home)
+        while pending:
+            name = pending.pop()
+            copies = constant_closure(graph, self.constants.get(name, ()), closed)
+            closed |= copies
+            copies.update(ref.node for ref in graph.nodes[name].inputs if ref.node in self.free)
+            pending += copies - members
+            members |= copies
+        return members
+
+    def cuts(self, homes: Mapping[tuple[int, int], Collection[str]]) -> list[Cut]:
+        """The boundaries of these clusters, with everything else on the host."""
+        graph = self.graph
+        members = {key: self.members(home) for key, home in homes.items()}
+        inputs = {key: self._inputs(names) for key, names in members.items()}
+        moved = set().union(*homes.values())
+        copied = set().union(*members.values()) - moved
+        # A copied node also runs on the host if something there still needs it.
+        wanted = [*self.site.fetched, *(ref for refs in inputs.values() for ref in refs)]
+        pending = [name for name in self.site.demands if name not in moved and name not in copied]
+        pending += (ref.node for ref in wanted if ref.node in copied)
+        for names in members.values():
+            waits = (c for name in names for c in graph.nodes[name].controls)
+            pending += (name for name in waits if name in copied and name not in names)
+        on_host = set(pending)
+        for name in pending:
+            wanted += graph.nodes[name].inputs
+            more = {p for p in graph.nodes[name].predecessors() if p in copied} - on_host
+            on_host |= more
+            pending += more
+        # A fetched node keeps its name, so all its outputs must come back.
+        for ref in self.site.fetched if not graph.name else ():
+            wanted += graph.nodes[ref.node].outputs()
+        needed = sorted(set(wanted), key=lambda ref: (self.position[ref.node], ref.port))
+        exported: dict[tuple[int, int], list[Ref]] = {key: [] for key in homes}
+        owner = {name: key for key, home in homes.items() for name in home}
+        for ref in needed:
+            if ref.node in owner:
+                exported[owner[ref.node]].append(ref)
+        return [
+            Cut(
+                *key,
+                frozenset(homes[key]),
+                tuple(self._sorted(names)),
+                inputs[key],
+                tuple(self._sorted(_waits(graph, names))),
+                tuple(exported[key]),
+            )
+            for key, names in members.items()
+        ]
+
+    def _inputs(self, members: set[str]) -> tuple[Ref, ...]:
+        refs = (ref for name in self._sorted(members) for ref in self.graph.nodes[name].inputs)
+        return tuple(dict.fromkeys(ref for ref in refs if ref.node not in members))
+
+    def _sorted(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=self.position.__getitem__)
+
+
+def _waits(graph: Graph, members: set[str]) -> set[str]:
+    return {name for member in members for name in graph.nodes[member].controls} - members

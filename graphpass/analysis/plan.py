@@ -1,0 +1,166 @@
+"""The plan as users see it: clusters, their boundaries, and why the rest stays on the host."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from graphpass.analysis.clusters import Cut
+from graphpass.analysis.placement import Placement
+from graphpass.analysis.reasons import REASONS
+from graphpass.analysis.shapes import Shapes
+from graphpass.ir import Ref
+from graphpass.ir.attrs import Shape
+from graphpass.schema import dtypes
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor by name. In `shape`, None is an unknown size, or an unknown rank."""
+
+    name: str
+    dtype: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Nodes that run as one call. `function` is where they stood; empty for the top level.
+
+    `variables` are read inside the cluster. `after` is a path through the host from an earlier
+    cluster, which is why the two are apart.
+    """
+
+    name: str
+    function: str
+    signatures: tuple[str, ...]
+    nodes: tuple[str, ...]
+    ops: Mapping[str, int]
+    inputs: tuple[Tensor, ...]
+    variables: tuple[str, ...]
+    outputs: tuple[Tensor, ...]
+    share: float
+    after: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class HostNode:
+    function: str
+    name: str
+    op: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class HostGroup:
+    """The nodes that stay on the host for one reason."""
+
+    reason: str
+    explanation: str
+    share: float
+    nodes: tuple[HostNode, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `convert` would do. Shares are fractions of the estimated work of one request.
+
+    `refusal` says why `convert` would write nothing, and is None when it would.
+    """
+
+    model: str
+    target: str
+    signatures: tuple[str, ...]
+    clusters: tuple[Cluster, ...]
+    host: tuple[HostGroup, ...]
+    share: float
+    notes: tuple[str, ...]
+    refusal: str | None
+
+
+def static_shape(shapes: Shapes, ref: Ref) -> Shape:
+    shape = shapes[ref].shape
+    return None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
+
+
+def describe_placements(
+    placements: Sequence[Placement], names: Mapping[Cut, str]
+) -> tuple[tuple[Cluster, ...], tuple[HostGroup, ...], float]:
+    """The clusters, the host's groups, and the share of work in clusters."""
+    # A loop or a branch with a site of its own is counted there.
+    opened = {placement.site.parent for placement in placements}
+    work = {
+        p: {name: 0 if (p.site, name) in opened else amount for name, amount in p.work.items()}
+        for p in placements
+    }
+    total = max(sum(sum(amounts.values()) for amounts in work.values()), 1)
+    clusters = []
+    groups: dict[str, list[tuple[HostNode, int]]] = {}
+    for placement in placements:
+        graph, uncounted = placement.site.graph, dict(work[placement])
+        for cut in placement.cuts:
+            share = sum(uncounted.pop(name, 0) for name in cut.nodes) / total
+            clusters.append(_cluster(placement, cut, names[cut], share))
+        for name, amount in uncounted.items():
+            reason = placement.host[name]
+            node = HostNode(graph.name, name, graph.nodes[name].op, reason.detail)
+            groups.setdefault(reason.code, []).append((node, amount))
+    host = tuple(
+        HostGroup(
+            code,
+            text,
+            sum(amount for _, amount in groups[code]) / total,
+            tuple(node for node, _ in groups[code]),
+        )
+        for code, text in REASONS.items()
+        if code in groups
+    )
+    return tuple(clusters), host, min(sum(cluster.share for cluster in clusters), 1.0)
+
+
+def _cluster(placement: Placement, cut: Cut, name: str, share: float) -> Cluster:
+    site = placement.site
+    graph = site.graph
+
+    def tensor(ref: Ref) -> Tensor:
+        dtype = dtypes.name(dtypes.base(graph.dtype(ref)))
+        return Tensor(str(ref), dtype, static_shape(placement.shapes, ref))
+
+    handles = [ref for ref in cut.inputs if graph.dtype(ref) == dtypes.RESOURCE]
+    signatures = site.signatures
+    if not graph.name:
+        signatures = tuple(s for bit, s in enumerate(signatures) if s and cut.demand >> bit & 1)
+    return Cluster(
+        name,
+        graph.name,
+        signatures,
+        cut.nodes,
+        dict(Counter(graph.nodes[node].op for node in cut.nodes).most_common()),
+        tuple(tensor(ref) for ref in cut.inputs if graph.dtype(ref) != dtypes.RESOURCE),
+        tuple(ref.node for ref in handles),
+        tuple(map(tensor, cut.outputs)),
+        share,
+        _path_from_earlier(placement, cut),
+    )
+
+
+def _path_from_earlier(placement: Placement, cut: Cut) -> tuple[str, ...]:
+    """The host nodes on a shortest path from the cluster of the stage before to this one."""
+    earlier = [other for other in placement.cuts if other.stage < cut.stage]
+    if not earlier:
+        return ()
+    graph = placement.site.graph
+    goal = earlier[-1].home
+    starts = [*(ref.node for ref in cut.inputs), *cut.controls]
+    onward: dict[str, str | None] = {name: None for name in starts if name not in goal}
+    pending = list(onward)
+    for name in pending:
+        for before in graph.nodes[name].predecessors():
+            if before in goal:
+                path = [name]
+                while (following := onward[path[-1]]) is not None:
+                    path.append(following)
+                return tuple(path)
+            if before not in onward:
+                onward[before] = name
+                pending.append(before)
+    return ()

@@ -1,0 +1,355 @@
+"""The graphs in which clusters are looked for.
+
+TF Serving runs a TF2 model's top-level graph and `tf.saved_model.load` runs its object graph.
+Both call the signature's function, so that is where a rewrite has to happen. In any other
+model it happens in the top-level graph.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.selection import PLACEHOLDER_OPS, declared_shape, housekeeping
+from graphpass.analysis.shapes import Fact, Shapes
+from graphpass.analysis.variables import bound_inputs, read_only_variables
+from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
+from graphpass.ir.edit import rewired
+from graphpass.ir.inline import inline_calls
+from graphpass.schema import dtypes
+
+_MAX_FEEDS_TOLD_APART = 64
+
+
+class Parent(NamedTuple):
+    """The loop, branch or call that runs a nested site."""
+
+    site: "Site"
+    node: str
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A graph with its calls inlined, and how requests use it.
+
+    `demands` has a bit for each kind of request, and gives every node that runs the bits of
+    those that need it. Only nodes with equal bits may share a cluster: a cluster asks for all
+    its inputs, and a request brings only its own.
+    """
+
+    graph: Graph
+    signatures: tuple[str, ...]
+    demands: Mapping[str, int]
+    fed: frozenset[Ref]
+    fetched: tuple[Ref, ...]
+    read_only: frozenset[str]
+    """The variable nodes and handle arguments that no request writes."""
+    variables: frozenset[str]
+    """Those that are known to be variables at all."""
+    given: Mapping[Ref, Fact]
+    keys: Mapping[str, Ref]
+    """The fed tensors, by signature key."""
+    path: tuple[str, ...] = ()
+    """The functions that lead here, this one included."""
+    stacks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    parent: Parent | None = None
+
+
+class _Entry(NamedTuple):
+    """A function that a signature reaches, with the top-level tensor behind each argument."""
+
+    function: str
+    bound: tuple[Ref | None, ...]
+    path: tuple[str, ...]
+
+
+def find_sites(
+    meta: MetaGraph, chosen: Sequence[Signature], bystanders: Sequence[Signature] = ()
+) -> list[Site]:
+    """The sites of the chosen signatures. Clusters will also suit the feeds of `bystanders`."""
+    top = meta.graph
+    every = [*meta.signatures.values(), *(s for s in chosen if not s.name)]
+    if meta.signatures:
+        running = set().union(*(_needed(top, signature) for signature in every))
+    else:
+        running = (top.nodes.keys() - housekeeping(meta)) | _needed(top, chosen[0])
+    read_only = read_only_variables(meta, running)
+
+    entries: dict[str, _Entry] = {}
+    at_top = []
+    for signature in chosen:
+        function = meta.signature_functions.get(signature.name, "")
+        bound = _call_behind(meta, signature, function)
+        if bound is None:
+            at_top.append(signature)
+        if function in meta.functions:
+            unknown = (None,) * len(meta.functions[function].args)
+            entries[signature.name] = _Entry(function, bound or unknown, (function,))
+    groups: dict[str, dict[str, _Entry]] = {}
+    for name, entry in _descended(meta, entries).items():
+        groups.setdefault(entry.function, {})[name] = entry
+    sites = [_function_site(meta, group, read_only) for group in groups.values()]
+    return [_top_site(meta, at_top, bystanders, every, read_only), *sites] if at_top else sites
+
+
+def nested_site(meta: MetaGraph, site: Site, node: Node, function: str, shapes: Shapes) -> Site:
+    """The body of a loop, a branch or a call that itself stays on the host."""
+    graph = meta.functions[function]
+    behind = dict(zip(graph.args, bound_inputs(meta, node) or (), strict=False))
+    inner = shapes.inside(node.name, function)
+    return _inside_function(
+        meta,
+        graph,
+        signatures=site.signatures,
+        read_only=frozenset(a for a, ref in behind.items() if ref.node in site.read_only),
+        variables=frozenset(a for a, ref in behind.items() if ref.node in site.variables),
+        given={Ref(arg): inner[Ref(arg)] for arg in graph.args},
+        keys={},
+        path=(*site.path, *site.stacks.get(node.name, ()), function),
+        parent=Parent(site, node.name),
+    )
+
+
+def _needed(graph: Graph, signature: Signature) -> set[str]:
+    fed = set(signature.fed)
+    return graph.upstream((ref.node for ref in signature.fetched if ref not in fed), fed)
+
+
+def _call_behind(meta: MetaGraph, signature: Signature, function: str) -> tuple[Ref, ...] | None:
+    """The inputs of the one call that is all the top-level graph does for a signature."""
+    nodes = [meta.graph.nodes[name] for name in _needed(meta.graph, signature)]
+    working = [node for node in nodes if node.inputs]
+    callee = meta.callee(working[0]) if len(working) == 1 else None
+    fits = callee and callee.name == function and len(callee.args) == len(working[0].inputs)
+    return working[0].inputs if fits else None
+
+
+def _descended(meta: MetaGraph, entries: dict[str, _Entry]) -> dict[str, _Entry]:
+    """Step through functions that only pass a call on, while nobody else would be affected.
+
+    Signatures that share a function then share its rewrite, and its constants are not copied.
+    """
+    callers: dict[str, Counter[str]] = {}
+    for graph in meta.graphs():
+        for node in graph.nodes.values():
+            for name in meta.callees(node):
+                callers.setdefault(name, Counter())[graph.name] += 1
+    unchosen = {f for name, f in meta.signature_functions.items() if name not in entries}
+    passed: set[str] = set()
+    while True:
+        steps = {name: _step(meta, entry) for name, entry in entries.items()}
+        wrappers = passed | {entries[n].function for n, step in steps.items() if step is not None}
+        moved = {
+            name: step
+            for name, step in steps.items()
+            if step is not None
+            and step.function not in unchosen
+            and step.function not in entries[name].path
+            and callers[step.function].keys() <= wrappers
+        }
+        if not moved:
+            return entries
+        passed |= {entries[name].function for name in moved}
+        entries = entries | moved
+
+
+def _step(meta: MetaGraph, entry: _Entry) -> _Entry | None:
+    graph = meta.functions[entry.function]
+    working = [n for n in graph.nodes.values() if n.op not in ("_Arg", "Identity", "NoOp")]
+    callee = meta.callee(working[0]) if len(working) == 1 else None
+    if callee is None or len(callee.args) != len(working[0].inputs):
+        return None
+    outer = dict(zip(graph.args, entry.bound, strict=True))
+    for ref, arg in zip(working[0].inputs, callee.args, strict=True):
+        if ref.node not in outer:
+            return None
+        declared = graph.nodes[ref.node].attr("_output_shapes")
+        if graph.dtype(ref) != dtypes.RESOURCE and declared != callee.nodes[arg].attr(
+            "_output_shapes"
+        ):
+            return None
+    bound = tuple(outer[ref.node] for ref in working[0].inputs)
+    return _Entry(callee.name, bound, (*entry.path, callee.name))
+
+
+def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[str]) -> Site:
+    top = meta.graph
+    graph = meta.functions[next(iter(group.values())).function]
+    variables, constant, given, keys = set(), set(), {}, {}
+    for slot, arg in enumerate(graph.args):
+        behind = [entry.bound[slot] for entry in group.values()]
+        sources = [top.nodes[ref.node] for ref in behind if ref is not None]
+        if len(sources) < len(behind):
+            continue
+        if all(source.op == "VarHandleOp" for source in sources):
+            variables.add(arg)
+            shapes = {source.attr("shape") for source in sources}
+            given[Ref(arg)] = Fact((), element=Fact(shapes.pop() if len(shapes) == 1 else None))
+        if all(source.name in read_only or source.op == "Const" for source in sources):
+            constant.add(arg)
+        if all(source.op in PLACEHOLDER_OPS for source in sources):
+            shapes = {declared_shape(meta, Ref(source.name)) for source in sources}
+            if not graph.nodes[arg].attr("_output_shapes") and len(shapes) == 1:
+                given[Ref(arg)] = Fact(shapes.pop())
+        for name, ref in zip(group, behind, strict=True):
+            for key, info in meta.signatures[name].inputs.items():
+                if info.refs == (ref,):
+                    keys[key] = keys[str(ref)] = Ref(arg)
+    return _inside_function(
+        meta,
+        graph,
+        signatures=tuple(group),
+        read_only=frozenset(constant),
+        variables=frozenset(variables),
+        given=given,
+        keys=keys,
+        path=tuple(dict.fromkeys(name for entry in group.values() for name in entry.path)),
+        parent=None,
+    )
+
+
+def _inside_function(
+    meta: MetaGraph,
+    function: Graph,
+    *,
+    signatures: tuple[str, ...],
+    read_only: frozenset[str],
+    variables: frozenset[str],
+    given: Mapping[Ref, Fact],
+    keys: Mapping[str, Ref],
+    path: tuple[str, ...],
+    parent: Parent | None,
+) -> Site:
+    guarded = inside_control_flow(function)
+    graph, stacks = inline_calls(meta, function, lambda call: call.name not in guarded)
+    graph, inert = _without_idle_waits(graph, graph.nodes, read_only)
+    exits = {key: name for key, name in graph.control_results.items() if name not in inert}
+    graph = replace(graph, control_results=exits)
+    # A function runs its stateful nodes whether or not anything waits for them.
+    stateful = (n for n, node in graph.nodes.items() if node.spec is None or node.spec.stateful)
+    needed = graph.upstream([*graph.exits(), *graph.args, *(n for n in stateful if n not in inert)])
+    graph = graph.with_nodes(node for name, node in graph.nodes.items() if name in needed)
+    fed = frozenset(
+        Ref(arg)
+        for arg in graph.args
+        if arg not in read_only and graph.dtype(Ref(arg)) != dtypes.RESOURCE
+    )
+    demands = dict.fromkeys(graph.nodes, 1)
+    fetched = tuple(result.ref for result in graph.results)
+    return Site(
+        graph,
+        signatures,
+        demands,
+        fed,
+        fetched,
+        read_only,
+        variables,
+        given,
+        keys,
+        path,
+        stacks,
+        parent,
+    )
+
+
+def _top_site(
+    meta: MetaGraph,
+    chosen: Sequence[Signature],
+    bystanders: Sequence[Signature],
+    every: Sequence[Signature],
+    read_only: set[str],
+) -> Site:
+    top = meta.graph
+    # A tensor that any signature feeds must stay where it is, chosen or not.
+    fed = frozenset(ref for signature in every for ref in signature.fed)
+    needed = set().union(*(_needed(top, signature) for signature in chosen))
+    fixed = inside_control_flow(top) | {ref.node for ref in fed}
+    graph, stacks = inline_calls(
+        meta,
+        top,
+        lambda call: call.name in needed and call.name not in fixed,
+        named_nodes(meta, every),
+    )
+    needed = set().union(*(_needed(graph, signature) for signature in chosen))
+    graph, _ = _without_idle_waits(graph, needed, frozenset(read_only) - {r.node for r in fed})
+
+    requests = [part for signature in chosen for part in _by_feeds(graph, signature)]
+    demands: dict[str, int] = {}
+    for bit, request in enumerate([*requests, *bystanders]):
+        for name in _needed(graph, request):
+            if bit < len(requests) or name in demands:
+                demands[name] = demands.get(name, 0) | 1 << bit
+
+    given = {}
+    for signature in every:
+        for info in signature.inputs.values():
+            for ref in info.refs:
+                if ref.node in top.nodes and top.nodes[ref.node].op not in PLACEHOLDER_OPS:
+                    given[ref] = Fact(declared_shape(meta, ref))
+    keys = {
+        name: info.refs[0]
+        for signature in chosen
+        for key, info in signature.inputs.items()
+        for name in (key, str(info.refs[0]))
+        if info.encoding == "dense"
+    }
+    return Site(
+        graph,
+        tuple(signature.name for signature in chosen),
+        {name: demands[name] for name in graph.nodes if name in demands},
+        fed,
+        tuple(dict.fromkeys(ref for s in chosen for ref in s.fetched if ref not in s.fed)),
+        frozenset(read_only),
+        frozenset(name for name, node in top.nodes.items() if node.op == "VarHandleOp"),
+        given,
+        keys,
+        stacks=stacks,
+    )
+
+
+def _by_feeds(graph: Graph, signature: Signature) -> list[Signature]:
+    """Without signatures, people fetch some outputs and feed only what those need."""
+    if signature.name or len(signature.fed) > _MAX_FEEDS_TOLD_APART:
+        return [signature]
+    reaches = [graph.downstream([ref.node]) for ref in signature.fed]
+    groups: dict[tuple[bool, ...], list[str]] = {}
+    for key, info in signature.outputs.items():
+        groups.setdefault(tuple(info.refs[0].node in reach for reach in reaches), []).append(key)
+    return [
+        replace(signature, outputs={key: signature.outputs[key] for key in keys})
+        for keys in groups.values()
+    ]
+
+
+def _without_idle_waits(
+    graph: Graph, among: Iterable[str], read_only: frozenset[str]
+) -> tuple[Graph, set[str]]:
+    """Drop control edges from nodes that only fetch what never changes, and name those nodes.
+
+    Tracing makes every output wait for every variable read, which would keep the reads on the host.
+    """
+    inert = set(read_only)
+    for name in graph.order:
+        node = graph.nodes[name]
+        if node.op in ("Const", "NoOp", "Identity", "ReadVariableOp") and all(
+            before in inert for before in node.predecessors()
+        ):
+            inert.add(name)
+    changed = {
+        name: rewired(graph.nodes[name], lambda ref: ref, lambda c: () if c in inert else (c,))
+        for name in among
+        if not inert.isdisjoint(graph.nodes[name].controls)
+    }
+    return (replace(graph, nodes={**graph.nodes, **changed}) if changed else graph), inert
+
+
+def named_nodes(meta: MetaGraph, signatures: Iterable[Signature]) -> set[str]:
+    """The top-level nodes that something outside the graph refers to by name."""
+    refs = [ref for s in (*meta.signatures.values(), *signatures) for ref in (*s.fed, *s.fetched)]
+    refs += (ref for ref, _ in meta.assets)
+    refs.append(Ref.parse(meta.source.saver_def.filename_tensor_name))
+    names = {ref.node for ref in refs}
+    names.update(meta.init_nodes, meta.restore_nodes, meta.save_nodes, meta.collected_nodes)
+    names.update(saved.constant.operation for saved in meta.source.object_graph_def.nodes)
+    return names & meta.graph.nodes.keys()

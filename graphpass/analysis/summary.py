@@ -1,0 +1,169 @@
+"""What a model holds, as `inspect` reports it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphpass.analysis.selection import Selection, select_signatures
+from graphpass.analysis.variables import REFERENCE_VARIABLE_OPS
+from graphpass.devices.clusters import TpuCluster, tpu_clusters
+from graphpass.devices.metadata import ReplicateMetadata
+from graphpass.io.read import checkpoint_files
+from graphpass.ir import Graph, MetaGraph, Model, Node, Signature, TensorInfo
+from graphpass.ir.attrs import Shape
+from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.schema import dtypes
+
+
+@dataclass(frozen=True)
+class PortSummary:
+    """An input or output. A sparse or composite one has several `tensors`."""
+
+    dtype: str
+    shape: Shape
+    tensors: tuple[str, ...]
+    encoding: str
+
+
+@dataclass(frozen=True)
+class SignatureSummary:
+    """`name` is None for the inputs and outputs found in a graph without signatures."""
+
+    name: str | None
+    inputs: Mapping[str, PortSummary]
+    outputs: Mapping[str, PortSummary]
+
+
+@dataclass(frozen=True)
+class FunctionSummary:
+    name: str
+    alias: str | None
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Sizes as dtypes and shapes declare them."""
+
+    variables: int
+    variable_bytes: int
+    constants: int
+    constant_bytes: int
+
+
+@dataclass(frozen=True)
+class Versions:
+    tensorflow: str | None
+    producer: int
+    min_consumer: int
+
+
+@dataclass(frozen=True)
+class ClusterSummary:
+    """`metadata` decodes its TPUReplicateMetadata, and is None where that is missing."""
+
+    name: str
+    function: str
+    nodes: int
+    metadata: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class MetaGraphSummary:
+    """`nodes`, `ops` and `devices` count the top-level graph and every function."""
+
+    tags: tuple[str, ...]
+    versions: Versions
+    signatures: tuple[SignatureSummary, ...]
+    nodes: int
+    functions: tuple[FunctionSummary, ...]
+    ops: Mapping[str, int]
+    unknown_ops: tuple[str, ...]
+    weights: Weights
+    assets: tuple[str, ...]
+    devices: Mapping[str, int]
+    tpu_clusters: tuple[ClusterSummary, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`kind` is graphdef, metagraph or savedmodel. `checkpoint_bytes` is None with no checkpoint."""
+
+    model: str
+    kind: str
+    text: bool
+    checkpoint_bytes: int | None
+    metagraphs: tuple[MetaGraphSummary, ...]
+
+
+def summarise(model: Model, selection: Selection) -> Inspection:
+    """Every MetaGraph, or the one that the selection's tags, signatures or tensors are in."""
+    metas = model.metagraphs if selection == Selection() else (model.metagraph(selection.tags),)
+    sizes = [path.stat().st_size for path in checkpoint_files(model)]
+    summaries = tuple(_metagraph(model, meta, selection) for meta in metas)
+    return Inspection(model.label, model.kind, model.text, sum(sizes) if sizes else None, summaries)
+
+
+def _metagraph(model: Model, meta: MetaGraph, selection: Selection) -> MetaGraphSummary:
+    nodes = [node for graph in meta.graphs() for node in _body(graph)]
+    narrowed = selection.signatures or selection.inputs or selection.outputs
+    signatures = (
+        tuple(meta.signatures.values())
+        if meta.signatures and not narrowed
+        else select_signatures(model, meta, selection)
+    )
+    variable_ops = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
+    variables = [node for node in meta.graph.nodes.values() if node.op in variable_ops]
+    constants = [tensor for tensor in map(constant_tensor, nodes) if tensor is not None]
+    versions, aliases = meta.graph_source.versions, meta.aliases
+    unknown = {n.op for n in nodes if n.op not in meta.functions and not (n.spec and n.spec.stock)}
+    return MetaGraphSummary(
+        meta.tags,
+        Versions(
+            meta.source.meta_info_def.tensorflow_version or None,
+            versions.producer,
+            versions.min_consumer,
+        ),
+        tuple(map(_signature, signatures)),
+        len(nodes),
+        tuple(FunctionSummary(n, aliases.get(n), len(_body(f))) for n, f in meta.functions.items()),
+        dict(Counter(node.op for node in nodes).most_common()),
+        tuple(sorted(unknown)),
+        Weights(
+            len(variables),
+            sum(
+                math.prod(size or 0 for size in node.attr("shape") or ())
+                * dtypes.size(node.attr("dtype", 0))
+                for node in variables
+            ),
+            len(constants),
+            sum(map(tensor_bytes, constants)),
+        ),
+        tuple(dict.fromkeys(filename for _, filename in meta.assets)),
+        dict(Counter(node.device for node in nodes if node.device).most_common()),
+        tuple(map(_cluster, tpu_clusters(meta))),
+    )
+
+
+def _body(graph: Graph) -> list[Node]:
+    args = set(graph.args)
+    return [node for name, node in graph.nodes.items() if name not in args]
+
+
+def _signature(signature: Signature) -> SignatureSummary:
+    def ports(infos: Mapping[str, TensorInfo]) -> dict[str, PortSummary]:
+        return {
+            key: PortSummary(dtypes.name(i.dtype), i.shape, tuple(map(str, i.refs)), i.encoding)
+            for key, i in infos.items()
+        }
+
+    return SignatureSummary(
+        signature.name or None, ports(signature.inputs), ports(signature.outputs)
+    )
+
+
+def _cluster(cluster: TpuCluster) -> ClusterSummary:
+    metadata = cluster.metadata and ReplicateMetadata.from_node(cluster.metadata).describe()
+    return ClusterSummary(cluster.name, cluster.graph.name, len(cluster.members), metadata)

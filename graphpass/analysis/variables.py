@@ -1,0 +1,111 @@
+"""Which variables a request may write."""
+
+from collections.abc import Collection, Iterable
+
+from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.schema import dtypes
+
+READ_OPS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
+REFERENCE_VARIABLE_OPS = frozenset({"Variable", "VariableV2"})
+WHILE_OPS = frozenset({"While", "StatelessWhile"})
+BRANCH_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+
+_HARMLESS = READ_OPS | {"VarIsInitializedOp", "DisableCopyOnRead", "IsVariableInitialized"}
+_FORWARDING = frozenset(
+    {"Identity", "IdentityN", "Switch", "Merge", "Enter", "Exit", "NextIteration", "StopGradient"}
+)
+
+
+def bound_inputs(meta: MetaGraph, node: Node) -> tuple[Ref, ...] | None:
+    """The inputs that become the arguments of each function that `node` runs, if we know."""
+    if node.op in BRANCH_OPS:
+        return node.inputs[1:]
+    if node.op == "TPUPartitionedCall":
+        return node.inputs[:-1]
+    known = node.op in WHILE_OPS or node.op == "BatchFunction" or meta.callee(node) is not None
+    return node.inputs if known else None
+
+
+def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
+    """The top-level variables, of either kind, that no node in `running` can write.
+
+    A handle that reaches an op we do not know counts as written.
+    """
+    top = meta.graph
+    uses = _Uses(meta)
+    scopes = [(top, running)] + [
+        (meta.functions[name], meta.functions[name].nodes)
+        for name in meta.functions_under(top.nodes[name] for name in running)
+    ]
+    written = {
+        _identity(node)
+        for graph, active in scopes
+        for node in _variables(graph)
+        if node.name in active and uses.trace(graph, Ref(node.name), active) != frozenset()
+    }
+    return {node.name for node in _variables(top) if _identity(node) not in written}
+
+
+def _variables(graph: Graph) -> Iterable[Node]:
+    ops = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
+    return (node for node in graph.nodes.values() if node.op in ops)
+
+
+def _identity(node: Node) -> tuple[str, str]:
+    """Nodes with one shared name are one variable, in whichever function they stand."""
+    return node.attr("container"), node.attr("shared_name") or node.name
+
+
+class _Uses:
+    def __init__(self, meta: MetaGraph) -> None:
+        self.meta = meta
+        self.known: dict[tuple[str, int], frozenset[int] | None] = {}
+
+    def trace(self, graph: Graph, handle: Ref, active: Collection[str]) -> frozenset[int] | None:
+        """The positions at which the graph returns a handle; None if it may write through it."""
+        by_reference = dtypes.is_reference(graph.dtype(handle))
+        pending, seen = [handle], {handle}
+        for ref in pending:
+            for name in graph.consumers[ref.node]:
+                node = graph.nodes[name]
+                if name not in active or ref not in node.inputs or node.op in _HARMLESS:
+                    continue
+                passed = self._by_reference(node, ref) if by_reference else self._onward(node, ref)
+                if passed is None:
+                    return None
+                pending += (new for new in passed if new not in seen)
+                seen.update(passed)
+        return frozenset(i for i, result in enumerate(graph.results) if result.ref in seen)
+
+    @staticmethod
+    def _by_reference(node: Node, ref: Ref) -> list[Ref] | None:
+        takes = zip(node.inputs, node.input_dtypes(), strict=False)
+        writes = any(given == ref and dtypes.is_reference(dtype) for given, dtype in takes)
+        return None if writes or node.spec is None else []
+
+    def _onward(self, node: Node, handle: Ref) -> list[Ref] | None:
+        """The outputs of `node` that may be `handle`; None if the node may write through it."""
+        if node.op in _FORWARDING:
+            types = node.output_dtypes()
+            return [ref for ref in node.outputs() if types[ref.port] == dtypes.RESOURCE]
+        bound = bound_inputs(self.meta, node)
+        if bound is None:
+            return None
+        ports: set[int] = set()
+        for slot in (slot for slot, ref in enumerate(bound) if ref == handle):
+            for name in self.meta.callees(node):
+                returned = self._argument(name, slot)
+                # In another position it would be another argument of the next iteration.
+                if returned is None or (node.op in WHILE_OPS and returned - {slot}):
+                    return None
+                ports |= returned | ({slot} if node.op in WHILE_OPS else set())
+        return [Ref(node.name, port) for port in sorted(ports)]
+
+    def _argument(self, name: str, slot: int) -> frozenset[int] | None:
+        if (name, slot) not in self.known:
+            self.known[name, slot] = None
+            function = self.meta.functions.get(name)
+            if function is not None and slot < len(function.args):
+                handle = Ref(function.args[slot])
+                self.known[name, slot] = self.trace(function, handle, function.nodes)
+        return self.known[name, slot]

@@ -1,0 +1,94 @@
+"""`graphpass.convert`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graphpass.analysis.plan import Plan
+from graphpass.api.keywords import (
+    Feed,
+    Names,
+    OutputPath,
+    Progress,
+    Shapes,
+    Sizes,
+    repeated,
+    selection_of,
+)
+from graphpass.api.load import ModelSource, load
+from graphpass.api.rewriting import VerificationError, pending
+from graphpass.api.verify import verify_options
+from graphpass.errors import NotApplicableError
+from graphpass.io.write import check_output
+from graphpass.ir import Model
+from graphpass.passes.convert import ConvertOptions, apply_conversion, draft_conversion
+from graphpass.verify import DEFAULT_TIMEOUT, Verification, verify_models
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """The converted model, what was done to it, and the evidence; None without verification."""
+
+    model: Model
+    output: Path | None
+    plan: Plan
+    verification: Verification | None
+
+
+class NothingToPlaceError(NotApplicableError):
+    """The plan has no clusters, or too little work in them."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(f"{plan.model}: {plan.refusal}")
+        self.plan = plan
+
+
+def convert(
+    model: ModelSource,
+    *,
+    target: str = "tpu",
+    output: OutputPath = None,
+    force: bool = False,
+    tags: Names = None,
+    signature: Names = None,
+    inputs: Names = None,
+    outputs: Names = None,
+    function: Names = None,
+    keep_on_host: Names = None,
+    min_share: float = 0.0,
+    verify: bool = True,
+    feed: Feed = None,
+    shape: Shapes = None,
+    test_batches: Sizes | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    trust: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = None,
+) -> Conversion:
+    """Move the clusters worth moving to the target, and show that the model computes the same.
+
+    Without `output` nothing is written. Raises `NotApplicableError` when there is nothing to
+    place, and `VerificationError` when the result is not shown to be right; then there is no output.
+    """
+    selection = selection_of(tags, signature, inputs, outputs)
+    options = ConvertOptions(
+        target, selection, repeated(function), repeated(keep_on_host), min_share
+    )
+    checks = verify_options(selection, feed, shape, test_batches, rtol, atol, trust, timeout)
+    source, path = load(model), None if output is None else Path(output)
+    if path is not None:
+        check_output(source, path, force=force)
+    draft = draft_conversion(source, options)
+    if draft.plan.refusal is not None:
+        raise NothingToPlaceError(draft.plan)
+    converted = apply_conversion(draft)
+    if not verify:
+        written = None if path is None else converted.save(path, force=force)
+        return Conversion(converted, written, draft.plan, None)
+    if selection.signatures:
+        checks = replace(checks, selection=replace(selection, signatures=draft.plan.signatures))
+    with pending(converted, path, force=force) as candidate:
+        verification = verify_models(source, candidate, checks, progress)
+        if verification.verdict not in ("equal", "weak"):
+            raise VerificationError(source.label, verification)
+    return Conversion(converted, path, draft.plan, verification)

@@ -1,0 +1,62 @@
+"""The keywords that commands share. Each takes Python values, or the text that its flag takes."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from graphpass.analysis.selection import Selection
+from graphpass.errors import OptionError, printable
+
+Names: TypeAlias = str | Iterable[str] | None
+Sizes: TypeAlias = str | int | Iterable[int]
+Shapes: TypeAlias = Mapping[str, Sizes] | str | Iterable[str] | None
+Feed: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+OutputPath: TypeAlias = str | os.PathLike[str] | None
+Progress: TypeAlias = Callable[[str], None] | None
+
+
+def repeated(value: Names) -> tuple[str, ...]:
+    """The values of a flag that may be given several times."""
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def comma_separated(value: Names) -> tuple[str, ...]:
+    parts = (part.strip() for item in repeated(value) for part in item.split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
+
+
+def selection_of(tags: Names, signature: Names, inputs: Names, outputs: Names) -> Selection:
+    return Selection(
+        None if tags is None else comma_separated(tags),
+        repeated(signature),
+        comma_separated(inputs),
+        comma_separated(outputs),
+    )
+
+
+def sizes(value: Sizes, flag: str) -> tuple[int, ...]:
+    try:
+        if isinstance(value, str):
+            return tuple(int(part) for part in value.strip("[]() ").split(",") if part.strip())
+        return tuple(map(operator.index, value if isinstance(value, Iterable) else [value]))
+    except (TypeError, ValueError) as error:
+        raise OptionError(
+            f"{flag} takes whole numbers separated by commas, not {printable(value)}"
+        ) from error
+
+
+def assignments(value: Mapping[str, Any] | Names, flag: str, example: str) -> dict[str, Any]:
+    """A mapping, or the pairs in `NAME=VALUE` texts."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [text.rpartition("=") for text in repeated(value)]
+    for name, _, text in pairs:
+        if not name:
+            raise OptionError(f"{flag} {printable(text)} names no input; write it like {example}")
+    return {name.strip(): text.strip() for name, _, text in pairs}
+
+
+def shapes_of(value: Shapes) -> dict[str, tuple[int, ...]]:
+    given = assignments(value, "--shape", "x=4,224,224,3")
+    return {name: sizes(dims, "--shape") for name, dims in given.items()}

@@ -1,0 +1,56 @@
+"""`graphpass.verify`."""
+
+from graphpass.analysis.selection import Selection
+from graphpass.api.keywords import (
+    Feed,
+    Names,
+    Progress,
+    Shapes,
+    Sizes,
+    selection_of,
+    shapes_of,
+    sizes,
+)
+from graphpass.api.load import ModelSource, load
+from graphpass.verify import DEFAULT_TIMEOUT, Verification, VerifyOptions, verify_models
+
+
+def verify(
+    before: ModelSource,
+    after: ModelSource,
+    *,
+    tags: Names = None,
+    signature: Names = None,
+    inputs: Names = None,
+    outputs: Names = None,
+    feed: Feed = None,
+    shape: Shapes = None,
+    test_batches: Sizes | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    trust: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = None,
+) -> Verification:
+    """Run two models on the same feeds, in child processes, and compare their outputs.
+
+    A mismatch is a verdict, not an exception. Raises `GraphpassError` for options that do not
+    fit, and for a model that could reach outside itself unless `trust` is set.
+    """
+    selection = selection_of(tags, signature, inputs, outputs)
+    options = verify_options(selection, feed, shape, test_batches, rtol, atol, trust, timeout)
+    return verify_models(load(before), load(after), options, progress)
+
+
+def verify_options(
+    selection: Selection,
+    feed: Feed,
+    shape: Shapes,
+    test_batches: Sizes | None,
+    rtol: float | None,
+    atol: float | None,
+    trust: bool,
+    timeout: float,
+) -> VerifyOptions:
+    batches = None if test_batches is None else sizes(test_batches, "--test-batches")
+    return VerifyOptions(selection, feed, shapes_of(shape), batches, rtol, atol, trust, timeout)

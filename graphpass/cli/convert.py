@@ -1,0 +1,43 @@
+"""`graphpass convert`."""
+
+from typing import Any
+
+import click
+
+import graphpass
+from graphpass.cli import options
+from graphpass.cli.reporting import finish, reported
+from graphpass.errors import printable
+
+
+@click.command("convert")
+@click.argument("model")
+@options.writing
+@options.placing
+@options.selecting
+@options.verifying
+@options.format_option()
+def command(model: str, style: str, **keywords: Any) -> None:
+    """Rewrite a model for a TPU, and verify the result.
+
+    OUT is written only if the command exits 0.
+
+    \b
+    Examples:
+      graphpass convert my_model -o my_model_tpu --target tpu
+      graphpass convert frozen.pb -o tpu.pb --outputs logits:0 --shape image=4,224,224,3
+    """
+    with reported(style) as progress:
+        result = graphpass.convert(model, progress=progress, **options.given(keywords))
+    finish(result, style, _text)
+
+
+def _text(result: "graphpass.Conversion") -> str:
+    from graphpass.render.plan import plan_text
+
+    evidence = "not verified, as asked by --no-verify"
+    if result.verification is not None:
+        from graphpass.render.verification import verification_text
+
+        evidence = verification_text(result.verification)
+    return f"{plan_text(result.plan, brief=True)}\n\n{evidence}\nwrote {printable(result.output)}"

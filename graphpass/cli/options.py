@@ -1,0 +1,124 @@
+"""The flags that commands share. Each becomes the keyword of the same name."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import click
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several decorators as one, with their flags in this order in --help."""
+
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def given(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user set; the public function holds the defaults of the others."""
+    return {key: value for key, value in keywords.items() if value is not None and value != ()}
+
+
+def format_option(*styles: str) -> Decorator:
+    choice = click.Choice(["text", "json", *styles])
+    return click.option(
+        "--format", "style", type=choice, default="text", help="How to print the result."
+    )
+
+
+writing = together(
+    click.option(
+        "-o", "--output", required=True, metavar="OUT", help="Where to write the new model."
+    ),
+    click.option("--force", is_flag=True, help="Replace OUT if it exists."),
+)
+
+selecting = together(
+    click.option("--tags", metavar="A,B", help="The MetaGraph to use, where there are several."),
+    click.option(
+        "--signature",
+        multiple=True,
+        metavar="NAME",
+        help="A signature to use; repeatable. Default: all.",
+    ),
+    click.option(
+        "--inputs",
+        multiple=True,
+        metavar="A:0,B:0",
+        help="Tensors to feed, without signatures. Default: placeholders.",
+    ),
+    click.option(
+        "--outputs",
+        multiple=True,
+        metavar="A:0,B:0",
+        help="Tensors to fetch, without signatures. Default: sinks.",
+    ),
+)
+
+test_data = together(
+    click.option(
+        "--feed", metavar="FILE.npz", help="Test inputs, by signature key or tensor name."
+    ),
+    click.option(
+        "--shape",
+        multiple=True,
+        metavar="NAME=4,224,224,3",
+        help="The shape to test an input with; repeatable.",
+    ),
+    click.option("--test-batches", metavar="1,4", help="The batch sizes to test with."),
+)
+
+running = together(
+    click.option(
+        "--trust", is_flag=True, help="Run a model that can use files, Python or the network."
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="The deadline for each load and request. Default: 300.",
+    ),
+)
+
+comparing = together(
+    click.option("--rtol", type=float, help="Relative tolerance. Default: by dtype."),
+    click.option(
+        "--atol", type=float, help="Absolute tolerance. Default: by dtype and the output's scale."
+    ),
+    running,
+)
+
+verifying = together(
+    click.option(
+        "--verify/--no-verify", default=True, help="Run both models and compare them. Default: yes."
+    ),
+    test_data,
+    comparing,
+)
+
+placing = together(
+    click.option("--target", type=click.Choice(["tpu"]), help="The kind of device. Default: tpu."),
+    click.option(
+        "--function",
+        multiple=True,
+        metavar="ALIAS_OR_NAME",
+        help="Place only this function's nodes; repeatable.",
+    ),
+    click.option(
+        "--keep-on-host",
+        multiple=True,
+        metavar="PATTERN",
+        help="Leave out nodes by op, name, scope, glob or regex; repeatable.",
+    ),
+    click.option(
+        "--min-share",
+        type=float,
+        metavar="FRACTION",
+        help="Refuse unless this share of the work is placed, such as 0.8.",
+    ),
+)

@@ -1,0 +1,39 @@
+"""`graphpass verify`."""
+
+from typing import Any
+
+import click
+
+import graphpass
+from graphpass.cli import options
+from graphpass.cli.reporting import finish, reported
+from graphpass.errors import printable
+
+_STATUS = {"equal": 0, "weak": 0, "different": 1, "not-run": 2}
+
+
+@click.command("verify")
+@click.argument("before")
+@click.argument("after")
+@options.selecting
+@options.test_data
+@options.comparing
+@options.format_option()
+def command(before: str, after: str, style: str, **keywords: Any) -> None:
+    """Run two models on the same inputs and compare them.
+
+    TPU clusters are emulated on CPU, and given to TensorFlow's TPU bridge and to XLA.
+
+    \b
+    Examples:
+      graphpass verify my_model my_model_tpu
+      graphpass verify a.pb b.pb --feed inputs.npz --rtol 1e-3 --format json
+    """
+    from graphpass.render.verification import verification_text
+
+    with reported(style, verdict="not-run") as progress:
+        result = graphpass.verify(before, after, progress=progress, **options.given(keywords))
+    if result.verdict in ("weak", "not-run"):
+        word = "warning: the comparison is weak" if result.verdict == "weak" else "error"
+        click.echo(f"{word}: {printable(result.reason)}", err=True)
+    finish(result, style, verification_text, _STATUS[result.verdict])

@@ -1,0 +1,147 @@
+"""Take clusters out of their sites, and put in their place whatever calls them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from graphpass.analysis.clusters import Cut
+from graphpass.analysis.placement import Placement
+from graphpass.analysis.plan import static_shape
+from graphpass.analysis.sites import Site, named_nodes
+from graphpass.errors import InternalError
+from graphpass.ir import Graph, MetaGraph, Node, Origin, Ref, Signature
+from graphpass.ir.attrs import Shape
+from graphpass.ir.edit import (
+    Builder,
+    Names,
+    identity,
+    recolocated,
+    rewired,
+    with_functions_renamed,
+    without_orphans,
+)
+from graphpass.ir.validate import wiring_faults
+
+
+class Call(NamedTuple):
+    """What stands for a cluster: its results, a node that marks it done, and new functions."""
+
+    results: Sequence[Ref]
+    done: str
+    functions: Sequence[Graph]
+
+
+class CallSite(NamedTuple):
+    """Where a cluster is to be called. `resolve` gives what now stands for a tensor of the site."""
+
+    placement: Placement
+    cut: Cut
+    name: str
+    builder: Builder
+    resolve: Callable[[Ref], Ref]
+    controls: Sequence[str]
+
+
+Caller: TypeAlias = Callable[[CallSite], Call]
+
+
+def outline_clusters(
+    meta: MetaGraph,
+    signatures: Sequence[Signature],
+    placements: Sequence[Placement],
+    names: Mapping[Cut, str],
+    caller: Caller,
+) -> MetaGraph:
+    """`meta` with each cut replaced by what `caller` builds."""
+    function_names = Names([*meta.functions, *names.values()])
+    graphs: list[Graph] = []
+    # A nested site is rewritten in a copy of its function, which only its parent then runs.
+    copies: dict[Site, dict[str, dict[str, str]]] = {}
+    for placement in reversed(placements):
+        site = placement.site
+        if not placement.cuts and site not in copies:
+            continue
+        kept = named_nodes(meta, signatures) if not site.graph.name else set()
+        graph, functions = _rewrite_site(placement, names, caller, kept)
+        renames = copies.get(site, {})
+        graph = graph.with_nodes(
+            with_functions_renamed(node, renames[name]) if name in renames else node
+            for name, node in graph.nodes.items()
+        )
+        if site.parent is not None:
+            graph = replace(graph, name=function_names.fresh(f"{graph.name}_host"))
+            by_node = copies.setdefault(site.parent.site, {})
+            by_node.setdefault(site.parent.node, {})[site.graph.name] = graph.name
+        graphs[:0] = [graph, *functions]
+    for graph in graphs:
+        for fault in wiring_faults(graph):
+            raise InternalError(f"after the rewrite, {fault}")
+    return without_orphans(meta, meta.with_graphs(graphs))
+
+
+def moved_nodes(graph: Graph, cut: Cut, outside: Mapping[Ref, Ref]) -> list[Node]:
+    """A cluster's nodes as they stand in its function, reading `outside` for its inputs."""
+    members = set(cut.nodes)
+    return [
+        replace(
+            rewired(node, lambda ref: outside.get(ref, ref), lambda c: [c] if c in members else []),
+            device="",
+            origin=node.origin or Origin(graph.name, node.name),
+        ).without_attrs("_class")
+        for node in (graph.nodes[name] for name in cut.nodes)
+    ]
+
+
+def result_shapes(placement: Placement, refs: Iterable[Ref]) -> list[Shape]:
+    """What to declare for a call's results, since TensorFlow infers nothing through it."""
+    return [static_shape(placement.shapes, ref) for ref in refs]
+
+
+def _rewrite_site(
+    placement: Placement, names: Mapping[Cut, str], caller: Caller, named: set[str]
+) -> tuple[Graph, list[Graph]]:
+    site = placement.site
+    graph = site.graph
+    builder = Builder(Names(graph.nodes))
+    results: dict[Ref, Ref] = {}
+    done: dict[str, str] = {}
+    functions: list[Graph] = []
+
+    def data(ref: Ref) -> Ref:
+        return results.get(ref, ref)
+
+    def control(name: str) -> tuple[str]:
+        return (done.get(name, name),)
+
+    for cut in placement.cuts:
+        waits = list(dict.fromkeys(control(name)[0] for name in cut.controls))
+        call = caller(CallSite(placement, cut, names[cut], builder.within(names[cut]), data, waits))
+        results.update(zip(cut.outputs, call.results, strict=True))
+        done.update(dict.fromkeys(cut.home, call.done))
+        functions += call.functions
+
+    fetched = set() if graph.name else {ref.node for ref in site.fetched}
+    nodes = []
+    for name, node in graph.nodes.items():
+        if name in done and name in fetched:
+            refs = node.outputs()
+            shapes = node.attrs.get("_output_shapes") or result_shapes(placement, refs)
+            node = identity(name, map(data, refs), node.output_dtypes(), _output_shapes=shapes)
+        elif name in site.demands and name not in done:
+            node = rewired(node, data, control)
+        nodes.append(node)
+    graph = replace(
+        graph.with_nodes([*nodes, *builder.nodes]),
+        results=tuple(result._replace(ref=data(result.ref)) for result in graph.results),
+        # What moved has no effects, so nothing is lost if it runs only when its result is needed.
+        control_results={key: n for key, n in graph.control_results.items() if n not in done},
+    )
+    # An original stays where something that was not rewritten, such as training, still needs it.
+    members = {name for cut in placement.cuts for name in cut.nodes}
+    used = graph.upstream([*(graph.nodes.keys() - members), *named, *graph.exits()])
+    kept = (
+        recolocated(node, lambda name: name if name in used else None)
+        for name, node in graph.nodes.items()
+        if name in used
+    )
+    return graph.with_nodes(kept), functions

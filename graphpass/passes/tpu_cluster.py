@@ -1,0 +1,81 @@
+"""The nodes that make a group of ops a TPU cluster, as `tf.compat.v1.tpu.replicate` lays them out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphpass.devices.clusters import CLUSTER_ATTR
+from graphpass.ir import Graph, Node, Ref
+from graphpass.ir.edit import Builder, Names
+from graphpass.schema import dtypes
+
+
+class TpuFunction:
+    """Builds a function that holds one cluster: first its inputs, then its body and results."""
+
+    def __init__(self, name: str, taken: Iterable[str], metadata: Mapping[str, Any]) -> None:
+        self.name, self.replicas = name, int(metadata["num_replicas"])
+        self.builder = Builder(Names(taken))
+        self._frame = self.builder.within(name)
+        self._mark = {CLUSTER_ATTR: name}
+        self._pivot = self._frame.add("NoOp", name="pivot", _pivot_for_cluster=name).node
+        self._metadata = self._frame.add(
+            "TPUReplicateMetadata", controls=[self._pivot], **metadata, **self._mark
+        ).node
+        self._inputs = 0
+
+    def input(self, name: str, dtype: int, *, shared: bool = False) -> Ref:
+        """Add an argument for each replica, or one for all, and return what the body reads."""
+        if dtype == dtypes.RESOURCE:
+            # The runtime copies a variable to the core only if a cluster node reads the argument.
+            return self.builder.argument(name, dtype)
+        count = 1 if shared else self.replicas
+        args = [self.builder.argument(name, dtype) for _ in range(count)]
+        replicated = self._frame.add(
+            "TPUReplicatedInput",
+            *(args * self.replicas if shared else args),
+            name=f"input_{self._inputs}",
+            N=self.replicas,
+            T=dtype,
+            index=self._inputs,
+        )
+        self._inputs += 1
+        return self._frame.add(
+            "Identity",
+            replicated,
+            name=f"replicated_input_{self._inputs - 1}",
+            controls=[self._metadata],
+            T=dtype,
+            _tpu_input_identity=True,
+            **self._mark,
+        )
+
+    def finish(self, body: Sequence[Node], results: Sequence[tuple[Ref, int]]) -> Graph:
+        """The function. It returns each of `results` once for each replica, replicas innermost."""
+        inside = {node.name for node in (*self.builder.nodes, *body) if node.op != "_Arg"}
+        for node in body:
+            if inside.isdisjoint(node.predecessors()):
+                node = replace(node, controls=(self._metadata,))
+            self.builder.nodes.append(node.with_attrs(**self._mark))
+        frame, core = self._frame, self._frame.within("output", "/device:TPU_REPLICATED_CORE:0")
+        ran = frame.add("NoOp", controls=[self._pivot], **self._mark).node
+        frame.add(
+            "TPUCompilationResult", controls=[self._metadata], _tpu_compilation_status=self.name
+        )
+        returned = []
+        for index, (ref, dtype) in enumerate(results):
+            last = core.add("Identity", ref, T=dtype, _tpu_output_identity=True, **self._mark)
+            output = frame.add(
+                "TPUReplicatedOutput",
+                last,
+                name=f"output_{index}",
+                num_replicas=self.replicas,
+                T=dtype,
+            )
+            for replica in range(self.replicas):
+                shard = Ref(output.node, replica)
+                name = f"output_{index}_shard_{replica}"
+                returned.append(
+                    (frame.add("Identity", shard, name=name, controls=[ran], T=dtype), dtype)
+                )
+        return self.builder.function(self.name, returned)

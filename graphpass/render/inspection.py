@@ -1,0 +1,63 @@
+"""An inspection as text."""
+
+from collections.abc import Iterator
+
+from graphpass.analysis.summary import Inspection, MetaGraphSummary, SignatureSummary
+from graphpass.render.words import counted, first, in_bytes, joined, tally, typed
+
+_KINDS = {"graphdef": "GraphDef", "metagraph": "MetaGraph", "savedmodel": "SavedModel"}
+
+
+def inspection_text(inspection: Inspection) -> str:
+    head = f"{inspection.model}: {'text ' if inspection.text else ''}{_KINDS[inspection.kind]}"
+    if inspection.checkpoint_bytes is not None:
+        head += f", checkpoint of {in_bytes(inspection.checkpoint_bytes)}"
+    lines = [head]
+    for meta in inspection.metagraphs:
+        lines += ["", f"tags: {','.join(meta.tags) or 'none'}"] * (inspection.kind == "savedmodel")
+        lines += _metagraph_lines(meta)
+    return joined(lines)
+
+
+def _metagraph_lines(meta: MetaGraphSummary) -> Iterator[str]:
+    versions, weights = meta.versions, meta.weights
+    release = f"TensorFlow {versions.tensorflow}, " if versions.tensorflow else ""
+    yield f"versions: {release}producer {versions.producer}, min consumer {versions.min_consumer}"
+    for signature in meta.signatures:
+        yield from _signature_lines(signature)
+    yield f"ops: {counted(meta.nodes, 'node')}: {tally(meta.ops, 12)}"
+    if meta.unknown_ops:
+        yield f"ops that stock TensorFlow lacks: {', '.join(meta.unknown_ops)}"
+    yield f"functions: {len(meta.functions):,}"
+    ranked = sorted(meta.functions, key=lambda function: (not function.alias, -function.nodes))
+    names = [
+        f"{f.name}{f' (alias {f.alias})' if f.alias else ''}: {counted(f.nodes, 'node')}"
+        for f in ranked
+    ]
+    yield from first(names, 8, "  ")
+    yield (
+        f"weights: {counted(weights.variables, 'variable')} ({in_bytes(weights.variable_bytes)}), "
+        f"{counted(weights.constants, 'constant')} ({in_bytes(weights.constant_bytes)})"
+    )
+    if meta.assets:
+        yield f"assets: {', '.join(meta.assets)}"
+    yield f"devices: {tally(meta.devices) or 'none pinned'}"
+    yield f"TPU clusters: {len(meta.tpu_clusters) or 'none'}"
+    for cluster in meta.tpu_clusters:
+        where = f"function {cluster.function}" if cluster.function else "the top-level graph"
+        yield f"  {cluster.name}: {counted(cluster.nodes, 'node')} in {where}"
+        if cluster.metadata is None:
+            yield "    it has no TPUReplicateMetadata"
+        for key, value in (cluster.metadata or {}).items():
+            yield f"    {key}: {value}"
+
+
+def _signature_lines(signature: SignatureSummary) -> Iterator[str]:
+    yield f"signature {signature.name}" if signature.name else "no signatures; found in the graph:"
+    for word, ports in (("in ", signature.inputs), ("out", signature.outputs)):
+        lines = []
+        for key, port in ports.items():
+            kind = "" if port.encoding == "dense" else f"{port.encoding} "
+            tensors = "" if port.tensors == (key,) else f"  ({', '.join(port.tensors)})"
+            lines.append(f"{word} {key}: {kind}{typed(port.dtype, port.shape)}{tensors}")
+        yield from first(lines, 20, "  ")

@@ -1,0 +1,47 @@
+"""Numbers, shapes and lists as people read them."""
+
+from collections.abc import Iterable, Mapping
+
+from graphpass.errors import printable
+from graphpass.ir.attrs import Shape
+
+
+def joined(lines: Iterable[str]) -> str:
+    """Lines as one text, in which nothing from a model can act on a terminal."""
+    return "\n".join(printable(line).rstrip() for line in lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def in_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def percent(share: float) -> str:
+    """Never rounded to all or to nothing, unless it is."""
+    if 0 < share < 0.001 or 0.999 < share < 1 - 1e-12:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}"
+
+
+def typed(dtype: str, shape: Shape) -> str:
+    dims = "..." if shape is None else ", ".join("?" if d is None else str(d) for d in shape)
+    return f"{dtype}[{dims}]"
+
+
+def tally(counts: Mapping[str, int], most: int = 8) -> str:
+    """The commonest of `counts`, which is sorted by count."""
+    shown = ", ".join(f"{name} {count:,}" for name, count in list(counts.items())[:most])
+    return shown + (", ..." if len(counts) > most else "")
+
+
+def first(lines: list[str], most: int, indent: str) -> list[str]:
+    """Up to `most` lines, and how many were left out."""
+    rest = [f"and {len(lines) - most:,} more"] if len(lines) > most + 1 else lines[most:]
+    return [indent + line for line in (*lines[:most], *rest)]
