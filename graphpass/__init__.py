@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphpass.analysis.plan import Plan as Plan
     from graphpass.analysis.summary import Inspection as Inspection
+    from graphpass.api.assign import DeviceAssignment as DeviceAssignment
+    from graphpass.api.assign import assign as assign
     from graphpass.api.convert import Conversion as Conversion
     from graphpass.api.convert import convert as convert
     from graphpass.api.inspect import inspect as inspect
@@ -32,6 +34,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that a quick command does not pay for networkx and numpy.
 _HOMES = {
     "Conversion": "api.convert",
+    "DeviceAssignment": "api.assign",
     "GraphpassError": "errors",
     "Inspection": "analysis.summary",
     "Lowering": "api.lower",
@@ -43,6 +46,7 @@ _HOMES = {
     "Plan": "analysis.plan",
     "Verification": "verify",
     "VerificationError": "api.rewriting",
+    "assign": "api.assign",
     "convert": "api.convert",
     "inspect": "api.inspect",
     "load": "api.load",

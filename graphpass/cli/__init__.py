@@ -9,7 +9,7 @@ import click
 
 import graphpass
 
-COMMANDS = ("inspect", "plan", "convert", "verify", "lower")
+COMMANDS = ("inspect", "plan", "convert", "verify", "lower", "assign")
 
 
 class _Commands(click.Group):

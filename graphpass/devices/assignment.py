@@ -12,7 +12,7 @@ from graphpass.devices.files import read_message
 from graphpass.devices.rings import ring, snake
 from graphpass.devices.slices import Grid
 from graphpass.devices.topology import Core, Topology, cores_from
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError, OutputError, printable
 from graphpass.schema.messages import Message, message_class
 
 DeviceAssignmentProto = message_class("xla.DeviceAssignmentProto")
@@ -132,6 +132,35 @@ def load_assignment(path: str | os.PathLike[str], topology: Topology) -> Assignm
         ) from error
 
 
+def save_assignment(assignment: Assignment, path: Path, *, force: bool = False) -> None:
+    """Write the proto, as text for `.pbtxt`. Without `force`, only an assignment is replaced."""
+    from google.protobuf import text_format
+
+    content = assignment.serialize()
+    if path.suffix == ".pbtxt":
+        content = text_format.MessageToString(assignment.to_proto()).encode()
+    try:
+        if path.is_file() and path.stat().st_size:
+            source = Path(assignment.topology.name)
+            if (
+                assignment.topology.generation is None
+                and source.is_file()
+                and path.samefile(source)
+            ):
+                raise OutputError(f"{printable(path)} is the topology; choose another output path")
+            if not force and not _holds_assignment(path):
+                raise OutputError(
+                    f"{printable(path)} exists and is not a device assignment; "
+                    "pass --force to replace it"
+                )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise OutputError(
+            f"{printable(path)} cannot be written: {error.strerror}; choose another output path"
+        ) from error
+
+
 def assign_devices(topology: Topology, replicas: int, cores_per_replica: int = 1) -> Assignment:
     """Give each replica adjacent cores, and order replicas as a ring where the mesh allows.
 
@@ -153,6 +182,14 @@ def assign_devices(topology: Topology, replicas: int, cores_per_replica: int = 1
             f"{_demand(replicas, cores_per_replica)} adjacent devices; write an assignment by hand"
         )
     return Assignment(topology, next(filter(_is_ring, usable), usable[0]))
+
+
+def _holds_assignment(path: Path) -> bool:
+    try:
+        proto = read_message(path, DeviceAssignmentProto)
+    except OptionError:
+        return False
+    return bool(proto.replica_count and proto.computation_devices)
 
 
 def _demand(replicas: int, cores_per_replica: int) -> str:

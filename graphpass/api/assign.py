@@ -1,0 +1,62 @@
+"""`graphpass.assign`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphpass.api.keywords import OutputPath
+from graphpass.devices.assignment import assign_devices, save_assignment
+from graphpass.devices.topology import load_topology
+
+
+@dataclass(frozen=True)
+class DeviceAssignment:
+    """Where each replica runs. `coordinates` and `device_ids` are by replica, then logical core.
+
+    A coordinate is (x, y, z, core), within `mesh_shape`. `ring` says whether each replica
+    neighbours the next, and the last the first.
+    """
+
+    topology: str
+    mesh_shape: tuple[int, ...]
+    hosts: int
+    devices: int
+    replicas: int
+    cores_per_replica: int
+    ring: bool
+    coordinates: tuple[tuple[tuple[int, ...], ...], ...]
+    device_ids: tuple[tuple[int, ...], ...]
+    output: Path | None
+
+
+def assign(
+    *,
+    topology: str | os.PathLike[str],
+    replicas: int,
+    cores_per_replica: int = 1,
+    output: OutputPath = None,
+    force: bool = False,
+) -> DeviceAssignment:
+    """Lay replicas out on a slice: each on adjacent cores, and all in a ring where one fits.
+
+    `topology` is a slice name such as `v5e-8`, or a file with a TopologyProto. `output` gets an
+    `xla.DeviceAssignmentProto`, as text if it ends in `.pbtxt`; it replaces an earlier assignment,
+    and any other file only with `force`. Raises `OptionError` or `OutputError`.
+    """
+    mesh = load_topology(topology)
+    found = assign_devices(mesh, replicas, cores_per_replica)
+    path = None if output is None else Path(output)
+    if path is not None:
+        save_assignment(found, path, force=force)
+    return DeviceAssignment(
+        mesh.name,
+        mesh.mesh_shape,
+        len(mesh.hosts),
+        len(mesh.cores),
+        found.replicas,
+        found.cores_per_replica,
+        found.is_ring,
+        tuple(tuple(map(tuple, cores)) for cores in found.cores),
+        found.device_ids,
+        path,
+    )
