@@ -42,6 +42,7 @@ class Recipe:
     Free dimensions get `size`, except that a leading one gets the batch size if `batched`. An
     unknown rank becomes `rank`. If `hinted`, a shape that consumers suggest goes before either.
     With `ragged`, inputs named `x` and `x_1` are the values and row splits of one tensor.
+    `leading` gives single inputs a leading size of their own, and an image has `depth` channels.
     """
 
     size: int = 16
@@ -49,7 +50,13 @@ class Recipe:
     hinted: bool = True
     batched: bool = True
     ragged: bool = False
+    depth: int = 3
+    leading: tuple[tuple[str, int], ...] = ()
     caution: Caution = Caution.NONE
+
+    @property
+    def follows_batch(self) -> bool:
+        return self.batched and not self.leading
 
 
 @dataclass(frozen=True)
@@ -74,10 +81,15 @@ class FeedMaker:
         return sorted({table for hints in found for table in hints.tables})
 
     @property
-    def open_shapes(self) -> list[Shape]:
+    def open_shapes(self) -> dict[str, Shape]:
         """The declared shapes of the inputs that the user has not settled."""
         settled = {*self.shapes, *self.fixed}
-        return [port.shape for key, port in self.entry.inputs.items() if key not in settled]
+        return {key: port.shape for key, port in self.entry.inputs.items() if key not in settled}
+
+    @property
+    def batched_inputs(self) -> list[str]:
+        """The open inputs whose leading size is free."""
+        return [k for k, shape in self.open_shapes.items() if shape is None or shape[:1] == (None,)]
 
     def make(
         self, recipe: Recipe, batch: int, spread: Spread, seed: int, words: Mapping[str, Array]
@@ -174,11 +186,11 @@ class FeedMaker:
         for other in suggested:
             if len(other) == len(shape):
                 shape = tuple(b if a is None else a for a, b in zip(shape, other, strict=True))
-        return _filled(shape, recipe, batch)
+        return _filled(shape, recipe, dict(recipe.leading).get(key, batch))
 
 
 def _filled(shape: tuple[int | None, ...], recipe: Recipe, batch: int) -> tuple[int, ...]:
     free = [batch if recipe.batched else recipe.size, *[recipe.size] * len(shape)]
-    if len(shape) == 4 and recipe.size > 4 and shape[1:] == (None, None, None):
-        free[3] = 3  # An image of unknown depth is most often in colour.
+    if shape[1:] == (None, None, None):
+        free[3] = recipe.depth
     return tuple(free[axis] if size is None else size for axis, size in enumerate(shape))

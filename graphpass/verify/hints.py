@@ -16,7 +16,10 @@ def _ops(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_COPIES = _ops("Identity IdentityN Cast Enter Switch Merge StopGradient EnsureShape CheckNumerics")
+_COPIES = _ops(
+    """Identity IdentityN Cast Enter Switch Merge StopGradient EnsureShape CheckNumerics
+    TPUReplicatedInput TPUReplicatedOutput"""
+)
 _REARRANGERS = _COPIES | _ops(
     """Reshape ExpandDims Squeeze StridedSlice Slice Pad PadV2 ConcatV2 Pack Unpack Split SplitV
     Transpose Tile ReverseV2 Select SelectV2 Gather GatherV2 GatherNd SparseToDense Floor Round"""
@@ -24,7 +27,8 @@ _REARRANGERS = _COPIES | _ops(
 _RANK_KEEPERS = _COPIES | _ops(
     """Add AddV2 Sub Mul RealDiv Div Maximum Minimum Relu Tanh Sigmoid BiasAdd Pad MirrorPad
     ResizeBilinear ResizeNearestNeighbor ResizeBicubic MaxPool AvgPool FusedBatchNorm
-    FusedBatchNormV3 FakeQuantWithMinMaxVars FakeQuantWithMinMaxArgs"""
+    FusedBatchNormV3 FakeQuantWithMinMaxVars FakeQuantWithMinMaxArgs Less LessEqual Greater
+    GreaterEqual Equal NotEqual LogicalNot LogicalAnd LogicalOr"""
 )
 SHAPE_READERS = _ops("Shape ShapeN Size Rank ZerosLike OnesLike")
 _CONVOLUTIONS = _ops("Conv2D Conv3D DepthwiseConv2dNative")
@@ -137,10 +141,11 @@ def _suggested_shape(use: Use) -> Shape:
     weights = weight_shape(use.operand(1)) or ()
     if node.op == "MatMul" and len(weights) == 2 and not node.attr("transpose_a"):
         return None, weights[bool(node.attr("transpose_b"))]
-    if node.op in _CONVOLUTIONS and len(weights) >= 4:
-        spatial = (None,) * (len(weights) - 2)
+    if node.op in _CONVOLUTIONS:
+        spatial = (None,) * (3 if node.op == "Conv3D" else 2)
+        depth = weights[-2] if len(weights) > 2 else None
         first = str(node.attr("data_format")).startswith("NC")
-        return (None, weights[-2], *spatial) if first else (None, *spatial, weights[-2])
+        return (None, depth, *spatial) if first else (None, *spatial, depth)
     return None
 
 

@@ -1,7 +1,6 @@
 """Which node of AFTER stands for which node of BEFORE."""
 
 import re
-from collections import Counter
 
 from graphpass.ir import MetaGraph, Node, Origin
 
@@ -15,12 +14,17 @@ def counterparts(before: MetaGraph, after: MetaGraph) -> dict[Origin, Origin]:
     A recorded origin decides, then the node's name in the function of the same name.
     """
     old = _nodes(before)
-    stems = Counter(_EXPORT_NUMBER.sub("", name) for name in before.functions)
-    renamed = {stem: f for f in before.functions if stems[stem := _EXPORT_NUMBER.sub("", f)] == 1}
+    old_functions, new_functions = _by_stem(before), _by_stem(after)
+    renamed = {
+        new: original
+        for stem, group in new_functions.items()
+        if len(group) == len(old_functions.get(stem, ()))
+        for new, original in zip(group, old_functions[stem], strict=True)
+    }
     by_origin = {node.origin: place for place, node in old.items() if node.origin}
     found = {}
     for place, node in _nodes(after).items():
-        function = renamed.get(_EXPORT_NUMBER.sub("", place.function), place.function)
+        function = renamed.get(place.function, place.function)
         guesses = [place, Origin(function, place.node)]
         # An origin that BEFORE records as well tells of an earlier rewrite, not of this one.
         if node.origin and not (place in old and old[place].origin == node.origin):
@@ -32,3 +36,11 @@ def counterparts(before: MetaGraph, after: MetaGraph) -> dict[Origin, Origin]:
 
 def _nodes(meta: MetaGraph) -> dict[Origin, Node]:
     return {Origin(g.name, name): node for g in meta.graphs() for name, node in g.nodes.items()}
+
+
+def _by_stem(meta: MetaGraph) -> dict[str, list[str]]:
+    """The functions that differ only in their number, in the order in which they were traced."""
+    groups: dict[str, list[str]] = {}
+    for name in sorted(meta.functions, key=lambda name: (len(name), name)):
+        groups.setdefault(_EXPORT_NUMBER.sub("", name), []).append(name)
+    return groups

@@ -1,8 +1,8 @@
 """Finding feeds that BEFORE accepts, by trying recipes on it."""
 
 import contextlib
-import itertools
 import re
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -13,19 +13,18 @@ from graphpass.runtime import Array, ChildError, ChildLostError, Value
 from graphpass.verify.compare import is_inexact
 from graphpass.verify.feeds import FeedMaker, FeedTooLargeError, Recipe
 from graphpass.verify.ports import Feed, storage_dtype
-from graphpass.verify.samples import Caution, Spread
+from graphpass.verify.recipes import Recipes
+from graphpass.verify.samples import Spread
 from graphpass.verify.subject import Loaded
 
 DEFAULT_BATCHES = (1, 2, 5)
 
-_SIZES = (16, 64, 224, 299, 3, 1)
+_PLAINEST: Spread = "unit"
 _SIZE_STEP = 8
-_MAX_SIZES = 16
-_MAX_ERRORS = 600
+_MAX_SECONDS_WASTED = 60
 _MAX_PARTIAL_RECIPES = 3
 _MAX_LOSSES = 2
 _MAX_WORDS = 4096
-_NUMBER = re.compile(r"(?<![\w/:.])\d{1,6}(?![\w/])")
 # No other feed would help with these.
 _HOPELESS = re.compile(r"No OpKernel|No registered|^FailedPrecondition|^NotFound|^KeyError")
 
@@ -115,14 +114,18 @@ class _Search:
         plan: list[tuple[int, Spread]],
     ) -> None:
         self._before, self._maker, self._words, self._plan = before, maker, words, plan
-        self._sizes = list(_SIZES)
+        self._recipes = Recipes(maker)
         self._tried: set[int] = set()
         self._errors: list[ChildError] = []
+        self._seconds_wasted = 0.0
 
     def best(self) -> Accepted:
         """The first recipe whose trials all pass, or else the best of a few that partly do."""
         partial: list[Accepted] = []
-        for recipe in self._recipes():
+        for recipe in self._recipes:
+            # Some of the batch sizes are worth more than a recipe that has none.
+            if (partial and not recipe.follows_batch) or not self._is_new(recipe):
+                continue
             found = self._try(recipe)
             if found.answers and not found.refused:
                 return found
@@ -134,65 +137,63 @@ class _Search:
         raise self._errors[0]
 
     def _is_futile(self) -> bool:
-        losses = sum(isinstance(error, ChildLostError) for error in self._errors)
-        if losses >= _MAX_LOSSES or len(self._errors) >= _MAX_ERRORS:
-            return True
-        return any(_HOPELESS.search(str(e)) for e in self._errors[-1:])
+        return (
+            self._seconds_wasted > _MAX_SECONDS_WASTED
+            or sum(isinstance(error, ChildLostError) for error in self._errors) >= _MAX_LOSSES
+            or any(_HOPELESS.search(str(error)) for error in self._errors[-1:])
+        )
 
-    def _recipes(self) -> Iterator[Recipe]:
-        maker = self._maker
-        ranks = (1, 2, 0, 3, 4) if None in maker.open_shapes else (1,)
-        forms = [Recipe(rank=rank, hinted=hinted) for hinted in (True, False) for rank in ranks]
-        if [*maker.ragged_inputs(guess=True)] != [*maker.ragged_inputs(guess=False)]:
-            forms.insert(0, Recipe(ragged=True))
-        forms.append(Recipe(batched=False))
-        for cautions in (list(Caution)[:2], list(Caution)[2:]):
-            # The list of sizes grows as errors mention others.
-            for size in self._sizes:
-                for form, caution in itertools.product(forms, cautions):
-                    yield replace(form, size=size, caution=caution)
+    def _is_new(self, recipe: Recipe) -> bool:
+        """Many recipes differ only in what this entry does not leave open."""
+        try:
+            largest = max(batch for batch, _ in self._plan)
+            fingerprint = _fingerprint(self._maker.make(recipe, largest, "unit", 0, self._words))
+        except FeedTooLargeError:
+            if not self._errors:
+                raise
+            return False
+        is_new = fingerprint not in self._tried
+        self._tried.add(fingerprint)
+        return is_new
 
     def _try(self, recipe: Recipe) -> Accepted:
         answers: dict[Trial, Feed] = {}
         refused: dict[int, str] = {}
-        free = recipe.batched and any(
-            s is None or s[:1] == (None,) for s in self._maker.open_shapes
-        )
-        try:
-            feeds = [
-                self._maker.make(recipe, batch, "unit", seed, self._words)
-                for seed, (batch, _) in enumerate(self._plan)
-            ]
-        except FeedTooLargeError:
-            if not self._errors:
-                raise
-            return Accepted({}, {})
-        if (fingerprint := _fingerprint(feeds[0])) in self._tried:
-            return Accepted({}, {})
-        self._tried.add(fingerprint)
-        for seed, (batch, spread) in enumerate(self._plan):
-            if (batch in refused and not answers) or self._is_futile():
+        batched = recipe.follows_batch and self._maker.batched_inputs
+        for seed, (batch, _) in enumerate(self._plan):
+            if (batch in refused and not answers) or (self._errors and self._is_futile()):
+                refused.setdefault(batch, str(self._errors[-1]))
                 continue
-            # The last trial also changes the free sizes. A model that refuses that, or negative
-            # numbers, still gets the batch size with a plain feed.
-            size = recipe.size + (_SIZE_STEP if seed == len(self._plan) - 1 > 2 else 0)
-            bold = self._maker.make(replace(recipe, size=size), batch, spread, seed, self._words)
-            for feed in [feeds[seed]] if spread == "unit" else [bold, feeds[seed]]:
+            for feed in self._feeds(recipe, seed):
                 if (answer := self._ask(feed)) is not None:
-                    answers[Trial(self._maker.entry.name, feed, batch if free else None)] = answer
+                    answers[Trial(self._maker.entry.name, feed, batch if batched else None)] = (
+                        answer
+                    )
                     break
             else:
                 refused[batch] = str(self._errors[-1])
+            if not (answers or batched):
+                break
         return Accepted(answers, refused)
 
+    def _feeds(self, recipe: Recipe, seed: int) -> Iterator[Feed]:
+        """The feed for one trial, then plainer ones for a model that refuses it."""
+        batch, spread = self._plan[seed]
+        if seed == len(self._plan) - 1:
+            with contextlib.suppress(FeedTooLargeError):
+                resized = replace(recipe, size=recipe.size + _SIZE_STEP)
+                yield self._maker.make(resized, batch, spread, seed, self._words)
+        for plainer in dict.fromkeys((spread, _PLAINEST)):
+            yield self._maker.make(recipe, batch, plainer, seed, self._words)
+
     def _ask(self, feed: Feed) -> Feed | None:
+        start = time.monotonic()
         try:
             return self._before.answer(self._maker.entry.name, feed)
         except ChildError as error:
+            self._seconds_wasted += time.monotonic() - start
             self._errors.append(error)
-            for size in map(int, _NUMBER.findall(str(error))):
-                if size and size not in self._sizes and len(self._sizes) < _MAX_SIZES:
-                    self._sizes.append(size)
+            self._recipes.learn_from(str(error))
             return None
 
 

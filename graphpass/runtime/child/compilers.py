@@ -40,7 +40,7 @@ def lower_to_xla(
 
     # The compiler looks functions up in the eager context, where importing does not put them.
     for function in graph_def.library.function:
-        context.add_function_def(function)
+        context.context().add_function_def(function)
 
     def cluster(*values: Any) -> Any:
         bound = {argument.name: value for argument, value in zip(tensors, values, strict=True)}

@@ -1,0 +1,187 @@
+"""Every kind of wrong model must be caught, and no thin agreement may pass for equality."""
+
+import json
+import shutil
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+from graphpass.render.verification import verification_text
+from tests.verify.builders import edit_saved_model, export, graph, rows, verify
+
+WEIGHTS = np.arange(6, dtype="float32").reshape(3, 2) - 2
+
+
+def dense(tf, path, weights=WEIGHTS):
+    w = tf.Variable(weights, name="w")
+    inner = tf.function(lambda x: tf.nn.relu(tf.matmul(x, w, name="product"), name="act"))
+    spec = tf.TensorSpec([None, 3], name="x")
+    return export(tf, path, lambda x: {"a": inner(x), "b": x[:, :2] * 2}, spec, w=w)
+
+
+@pytest.fixture(scope="module")
+def original(tf, tmp_path_factory):
+    return dense(tf, tmp_path_factory.mktemp("original") / "model")
+
+
+@pytest.fixture
+def copy(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "copy")
+
+
+def test_a_second_export_is_equal_in_both_loaders(tf, original, tmp_path, private_temporary_folder):
+    result = verify(original, dense(tf, tmp_path / "again"))
+    assert (result.verdict, result.reason, result.warnings) == ("equal", None, ())
+    assert [(c.loader, c.batches) for c in result.comparisons] == [
+        ("v1", (1, 2, 5)),
+        ("v2", (1, 2, 5)),
+    ]
+    assert verification_text(result).endswith("  a  identical\n  b  identical\nverdict: equal")
+    assert not list(private_temporary_folder.glob("graphpass-*"))
+
+
+def test_a_changed_op_is_named_and_its_feed_reproduces_it(original, copy):
+    def edit(meta):
+        for function in meta.graph_def.library.function:
+            for node in function.node_def:
+                node.op = node.op.replace("Relu", "Relu6")
+
+    edit_saved_model(copy, edit)
+    result = verify(original, copy)
+    assert result.verdict == "different"
+    assert (result.first_difference.tensor, result.first_difference.op) == ("act:0", "Relu")
+    json.dumps(asdict(result), allow_nan=False)
+    assert verify(original, copy, feed=result.saved_feed).verdict == "different"
+
+
+def test_a_changed_weight_is_caught(tf, original, tmp_path):
+    result = verify(original, dense(tf, tmp_path / "other", WEIGHTS * 1.001))
+    assert result.verdict == "different"
+    assert result.first_difference.op == "ReadVariableOp"
+
+
+def test_swapped_outputs_that_only_the_v1_loader_sees(original, copy):
+    def edit(meta):
+        outputs = meta.signature_def["serving_default"].outputs
+        outputs["a"].name, outputs["b"].name = outputs["b"].name, outputs["a"].name
+
+    edit_saved_model(copy, edit)
+    result = verify(original, copy)
+    assert result.verdict == "different"
+    assert [c.outputs[0].status for c in result.comparisons] == ["different", "equal"]
+
+
+def test_a_fault_that_only_the_v2_loader_sees(original, copy):
+    edit_saved_model(copy, lambda meta: meta.object_graph_def.concrete_functions.clear())
+    result = verify(original, copy)
+    assert result.verdict == "different"
+    assert "through tf.saved_model.load: AFTER cannot be loaded" in result.reason
+
+
+def test_a_lost_signature(original, copy):
+    edit_saved_model(copy, lambda meta: meta.signature_def.pop("serving_default"))
+    assert "AFTER has no such signature" in verify(original, copy).reason
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda tf, x: (), "output y0:0 is missing"),
+        (lambda tf, x: tf.cast(x, "float64"), "has dtype float64, not float32"),
+        (lambda tf, x: x[:, :2], "has shape [1, 2], not [1, 3]"),
+        (lambda tf, x: tf.sqrt(x) ** 2, "became nan"),
+        (lambda tf, x: tf.reshape(x, [1, 3]), "AFTER rejects a feed that BEFORE accepts"),
+    ],
+)
+def test_another_form_of_output(tf, change, reason):
+    result = verify(rows(tf, lambda x: x), rows(tf, lambda x: change(tf, x)))
+    assert result.verdict == "different"
+    assert reason in result.reason
+
+
+def test_an_input_of_another_dtype(tf):
+    after = graph(tf, lambda x: tf.cast(x, "float32"), x=("float64", [None, 3]))
+    assert "x:0 takes float64, not float32" in verify(rows(tf, lambda x: x), after).reason
+
+
+def test_tiny_outputs_hide_nothing_and_the_reported_tolerance_passes(tf):
+    before, after = rows(tf, lambda x: x * 1e-12), rows(tf, lambda x: x * 1.01e-12)
+    result = verify(before, after)
+    assert result.verdict == "different"
+    rtol = float(verification_text(result).split("--rtol ")[1].split()[0])
+    assert 0.01 <= rtol < 0.012
+    assert verify(before, after, rtol=rtol).comparisons[0].outputs[0].status == "equal"
+
+
+@pytest.mark.parametrize("feed", [None, {"x": [[1, 2, 3]]}])
+def test_outputs_that_ignore_the_inputs_are_weak(tf, feed):
+    result = verify(rows(tf, lambda x: [tf.nn.softmax(x * 1e-9), x]), feed=feed)
+    assert result.verdict == "weak"
+    assert result.reason == "output y0:0 of the graph did not respond to the inputs"
+
+
+def test_a_constant_label_beside_a_live_output_is_not_weak(tf):
+    assert verify(rows(tf, lambda x: [x + 1, tf.fill(tf.shape(x), 2.0)])).verdict == "equal"
+
+
+@pytest.mark.parametrize("in_checkpoint", [False, True])
+def test_a_changed_row_that_no_feed_reaches_is_not_equal(tf, tmp_path, in_checkpoint):
+    def model(name, last):
+        table = np.append(np.arange(50_000, dtype="float32"), np.float32(last))
+        if not in_checkpoint:
+            return graph(tf, lambda i: tf.gather(tf.constant(table), i), i=("int32", [None]))
+        w = tf.Variable(table, name="w")
+        spec = tf.TensorSpec([None], "int32", "i")
+        return export(tf, tmp_path / name, lambda i: tf.gather(w, i), spec, w=w)
+
+    result = verify(model("before", 1), model("after", 2))
+    assert result.verdict == "weak"
+    assert ("variable w changed" if in_checkpoint else "constant Const changed") in result.reason
+
+
+def test_a_narrowed_input_is_not_equal(tf):
+    after = graph(tf, lambda x: x + 1, x=("float32", [4, 3]))
+    result = verify(rows(tf, lambda x: x + 1), after, test_batches=(4,))
+    assert result.verdict == "weak"
+    assert "as [4, 3], where BEFORE takes [?, 3]" in result.reason
+
+
+def test_randomness_is_weak_and_does_not_hide_a_change(tf):
+    def noisy(scale):
+        return rows(tf, lambda x: x * scale + tf.random.normal(tf.shape(x)))
+
+    same = verify(noisy(1.0))
+    assert same.verdict == "weak"
+    assert same.comparisons[0].outputs[0].status == "unrepeatable"
+    assert same.reason.endswith("the models agree once their random ops are seeded")
+    assert verify(noisy(1.0), noisy(1.1)).verdict == "different"
+
+
+def test_new_randomness_is_different(tf):
+    after = rows(tf, lambda x: tf.nn.dropout(x, 0.5))
+    assert verify(rows(tf, lambda x: x), after).verdict == "different"
+
+
+def test_a_lost_write_shows_in_another_signature(tf, tmp_path):
+    def counter(name, step):
+        module = tf.Module()
+        module.n = tf.Variable(0.0)
+        get = tf.function(lambda: module.n + 0, input_signature=[])
+        put = tf.function(
+            lambda x: (module.n.assign_add(step), x)[1], input_signature=[tf.TensorSpec([])]
+        )
+        tf.saved_model.save(module, str(tmp_path / name), {"get": get, "put": put})
+        return tmp_path / name
+
+    result = verify(counter("before", 1.0), counter("after", 0.0))
+    assert result.verdict == "different"
+    assert result.reason.startswith("signature get")
+
+
+def test_a_model_that_cannot_run_gives_the_cause(tf):
+    model = rows(tf, lambda x: tf.nn.relu(x))
+    model.node[1].op = "NoSuchOp"
+    result = verify(model)
+    assert result.verdict == "not-run"
+    assert result.reason.endswith("Op type not registered 'NoSuchOp'")
