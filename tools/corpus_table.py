@@ -46,10 +46,10 @@ def must_convert(entry: dict[str, Any]) -> bool:
 
 
 def reproduces_expected(entry: dict[str, Any], converted: graphpass.Model) -> bool:
-    feed = CORPUS / entry["feed"] if entry.get("feed") else None
+    feed = CORPUS / entry["expected"]["input"]
     found = run_model(graphpass.lower(converted).model, VerifyOptions(selection(entry), feed))
     atol = entry.get("expected_atol") or 1e-5
-    with np.load(CORPUS / entry["expected"]) as expected:
+    with np.load(CORPUS / entry["expected"]["output"]) as expected:
         return all(
             np.allclose(found[key], expected[key].reshape(found[key].shape), 1e-4, atol)
             for key in expected

@@ -277,7 +277,8 @@ def _top_site(
     requests = [part for signature in chosen for part in _by_feeds(graph, signature)]
     demands: dict[str, int] = {}
     for bit, request in enumerate([*requests, *bystanders]):
-        for name in _needed(graph, request):
+        placeholders = (r.node for r in request.fed if graph.nodes[r.node].op in PLACEHOLDER_OPS)
+        for name in (*_needed(graph, request), *placeholders):
             if bit < len(requests) or name in demands:
                 demands[name] = demands.get(name, 0) | 1 << bit
 
