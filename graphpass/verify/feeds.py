@@ -17,7 +17,11 @@ from graphpass.verify.hints import Hints, hints_for
 from graphpass.verify.ports import Entry, Feed, is_ragged, is_sparse, part_keys
 from graphpass.verify.samples import Caution, Sampler, Spread, is_mode_flag
 
-MAX_ELEMENTS = 2**28
+_MAX_ELEMENTS = 2**28
+# Where the sizes are our own guess, a huge input only shows that the guess is bad.
+_MAX_GUESSED_ELEMENTS = 2**22
+# Strings are made one at a time, and may be whole files.
+_STRING_COST = 2**10
 
 # How exporters name the dense parts of a sparse tensor that the signature does not mark as one.
 _SPARSE_SUFFIXES = (
@@ -167,7 +171,10 @@ class FeedMaker:
 
     def _sample(self, key: str, shape: tuple[int, ...], sampler: Sampler) -> Array:
         dtype = self.entry.inputs[key].dtype
-        if math.prod(shape) > (MAX_ELEMENTS >> 12 if dtype == "string" else MAX_ELEMENTS):
+        declared = self.shapes.get(key, self.entry.inputs[key].shape)
+        guessed = sampler.size != Recipe.size and (declared is None or None in declared)
+        limit = _MAX_GUESSED_ELEMENTS if guessed else _MAX_ELEMENTS
+        if math.prod(shape) * (_STRING_COST if dtype == "string" else 1) > limit:
             raise FeedTooLargeError(
                 f"input {printable(key)} of shape {list(shape)} is too large to make test data "
                 "for; pass a smaller --shape or --test-batches, or a --feed"

@@ -40,22 +40,24 @@ class Recipes:
     def __iter__(self) -> Iterator[Recipe]:
         maker = self._maker
         ranks = _RANKS if None in maker.open_shapes.values() else _RANKS[:1]
-        forms = [Recipe(rank=rank, hinted=hinted) for hinted in (True, False) for rank in ranks]
+        forms = [Recipe(rank=rank) for rank in ranks]
         if [*maker.ragged_inputs(guess=True)] != [*maker.ragged_inputs(guess=False)]:
             forms.insert(0, Recipe(ragged=True))
-        forms.append(Recipe(batched=False))
+        odd_forms = [Recipe(batched=False), *(Recipe(rank=rank, hinted=False) for rank in ranks)]
         bold, timid = list(Caution)[:2], list(Caution)[2:]
-        yield from self._sized(forms, bold, range(_MAX_CHEAP_SIZE))
-        for depth, size in itertools.product(self._sizes, _SIZES[1:3]):
+        cheap = range(_MAX_CHEAP_SIZE)
+        yield from self._sized(forms, bold, cheap)
+        for size, depth in itertools.product(_SIZES[1:3], sorted(self._sizes)):
             if depth <= _MAX_DEPTH:
                 yield Recipe(size=size, depth=depth)
-        yield from self._sized(forms, timid, range(_MAX_CHEAP_SIZE))
+        yield from self._sized(odd_forms, bold, cheap)
+        yield from self._sized(forms, timid, cheap)
         # Leading sizes that are no batch, as of two operands of a product, need not be equal.
         keys = maker.batched_inputs[:_MAX_INDEPENDENT_INPUTS]
         for sizes in sorted(itertools.product(self._sizes, repeat=len(keys)), key=math.prod):
-            if math.prod(sizes) < _MAX_CHEAP_SIZE:
+            if math.prod(sizes) in cheap:
                 yield Recipe(leading=tuple(zip(keys, sizes, strict=True)))
-        yield from self._sized(forms, bold, range(_MAX_CHEAP_SIZE, _MAX_SIZE))
+        yield from self._sized(forms + odd_forms, bold, range(_MAX_CHEAP_SIZE, _MAX_SIZE))
 
     def _sized(self, forms: list[Recipe], cautions: list[Caution], span: range) -> Iterator[Recipe]:
         for size in self._sizes:
