@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from graphpass.analysis.summary import Inspection as Inspection
     from graphpass.api.assign import DeviceAssignment as DeviceAssignment
     from graphpass.api.assign import assign as assign
+    from graphpass.api.compile import compile as compile
     from graphpass.api.convert import Conversion as Conversion
     from graphpass.api.convert import convert as convert
     from graphpass.api.inspect import inspect as inspect
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from graphpass.api.plan import plan as plan
     from graphpass.api.rewriting import VerificationError as VerificationError
     from graphpass.api.verify import verify as verify
+    from graphpass.compilation import Compilation as Compilation
     from graphpass.errors import GraphpassError as GraphpassError
     from graphpass.errors import ModelError as ModelError
     from graphpass.errors import NotApplicableError as NotApplicableError
@@ -33,6 +35,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that a quick command does not pay for networkx and numpy.
 _HOMES = {
+    "Compilation": "compilation",
     "Conversion": "api.convert",
     "DeviceAssignment": "api.assign",
     "GraphpassError": "errors",
@@ -47,6 +50,7 @@ _HOMES = {
     "Verification": "verify",
     "VerificationError": "api.rewriting",
     "assign": "api.assign",
+    "compile": "api.compile",
     "convert": "api.convert",
     "inspect": "api.inspect",
     "load": "api.load",

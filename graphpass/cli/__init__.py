@@ -9,7 +9,7 @@ import click
 
 import graphpass
 
-COMMANDS = ("inspect", "plan", "convert", "verify", "lower", "assign")
+COMMANDS = ("inspect", "plan", "convert", "verify", "lower", "assign", "compile")
 
 
 class _Commands(click.Group):

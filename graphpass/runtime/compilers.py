@@ -28,11 +28,12 @@ def run_bridge(graph_def: bytes, cores: int, timeout: float) -> None:
 
 def lower_to_xla(
     graph_def: bytes, inputs: Sequence[Argument], outputs: Sequence[str], timeout: float
-) -> None:
-    """Lower a graph to HLO, given its inputs' shapes but not their values. Raises `ChildError`."""
+) -> bytes:
+    """A graph's HloModuleProto, from its inputs' shapes, not their values. Raises `ChildError`."""
     arguments = [dataclasses.asdict(argument) for argument in inputs]
     with Child(timeout) as child:
-        child.ask("xla", _attach(graph_def), inputs=arguments, outputs=list(outputs))
+        reply = child.ask("xla", _attach(graph_def), inputs=arguments, outputs=list(outputs))
+    return bytes(reply.values["hlo"].array.item())
 
 
 def _attach(graph_def: bytes) -> dict[str, Value]:

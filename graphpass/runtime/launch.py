@@ -39,7 +39,7 @@ class Process:
 def launch(log: IO[bytes]) -> Process:
     """Start a child whose stderr goes to `log`. Raises `OSError` if that is not possible."""
     if not CAN_FORK:
-        return _spawn(log)
+        return spawn(log, "jobs")
     with _lock:
         return _running_server().fork(log)
 
@@ -126,9 +126,11 @@ def _running_server() -> _Server:
     return _server
 
 
-def _spawn(log: IO[bytes]) -> Process:
+def spawn(log: IO[bytes], module: str) -> Process:
+    """Start a child from nothing, to do the `Jobs` of one module of `child/`."""
+    command = [*_command(), module]
     process = subprocess.Popen(
-        _command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=_environment()
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=_environment()
     )
 
     def end() -> int:

@@ -4,11 +4,11 @@ import contextlib
 import signal
 import tempfile
 import threading
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import IO, Any, Self
 
 from graphpass.runtime import wire
-from graphpass.runtime.launch import launch
+from graphpass.runtime.launch import Process, launch
 from graphpass.runtime.wire import Message, Value
 
 _LOG_TAIL_BYTES = 4096
@@ -23,20 +23,26 @@ class ChildLostError(ChildError):
 
 
 class Child:
-    """A fresh process with TensorFlow imported. Use it in a `with`, from one thread."""
+    """A fresh process, by default with TensorFlow imported. Use it in a `with`, from one thread."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(
+        self,
+        timeout: float,
+        start: Callable[[IO[bytes]], Process] = launch,
+        name: str = "TensorFlow",
+    ) -> None:
+        self._name = name
         self._timeout = min(timeout, threading.TIMEOUT_MAX)
         self._status: int | None = None
         self._ending = threading.Lock()
         self._late = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         try:
-            self._process = launch(self._log)
+            self._process = start(self._log)
         except OSError as error:
             self._log.close()
             raise ChildLostError(
-                f"TensorFlow could not be started ({error}); "
+                f"{name} could not be started ({error}); "
                 'check that `python -c "import tensorflow"` works'
             ) from error
 
@@ -82,10 +88,10 @@ class Child:
     def _cause_of_loss(self) -> str:
         status = self._end()
         if self._late:
-            return f"TensorFlow gave no answer within {self._timeout:g} s"
+            return f"{self._name} gave no answer within {self._timeout:g} s"
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._log.seek(max(0, self._log.seek(0, 2) - _LOG_TAIL_BYTES))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         # A failed CHECK is followed by a stack trace, which says less than the check does.
         telling = [line for line in lines if line.startswith("F")] or lines
-        return f"TensorFlow crashed ({how})" + (f": {telling[-1][:300]}" if telling else "")
+        return f"{self._name} crashed ({how})" + (f": {telling[-1][:300]}" if telling else "")

@@ -47,18 +47,24 @@ def with_boundary(meta: MetaGraph, cluster: TpuCluster) -> bytes:
     return _serialized(meta, builder.nodes)
 
 
-def body(meta: MetaGraph, cluster: TpuCluster) -> Body:
-    """What one replica computes. Constants just outside count as inside, as in the bridge."""
+def body(meta: MetaGraph, cluster: TpuCluster, *, weights_as_inputs: bool = False) -> Body:
+    """What one replica computes. Constants just outside count as inside, as in the bridge.
+
+    Large constants become zeros, which an optimizing compiler would fold away. So with
+    `weights_as_inputs` they become inputs, or inside functions keep their values.
+    """
     graph = cluster.graph
     kept = {name for name in cluster.members if graph.nodes[name].op != "TPUReplicateMetadata"}
     kept |= {ref.node for ref in entering(cluster) if graph.nodes[ref.node].op == "Const"}
+    if weights_as_inputs:
+        kept -= {name for name in kept if _is_weight(graph.nodes[name])}
     nodes, inputs = _cut(graph, kept)
     plain = [
         replace(node.without_attrs(CLUSTER_ATTR, REPLICATION_ATTR, "_output_shapes"), device="")
         for node in nodes
     ]
     outputs = [str(graph.nodes[name].inputs[0]) for name in output_nodes(cluster)]
-    return Body(_serialized(meta, plain), inputs, outputs)
+    return Body(_serialized(meta, plain, lighten=not weights_as_inputs), inputs, outputs)
 
 
 def entering(cluster: TpuCluster) -> list[Ref]:
@@ -97,15 +103,24 @@ def _cut(graph: Graph, kept: Collection[str]) -> tuple[list[Node], dict[Ref, str
     return nodes, inputs
 
 
-def _serialized(meta: MetaGraph, nodes: Iterable[Node]) -> bytes:
-    top = Graph("", {node.name: _lightened(node) for node in nodes})
+def _serialized(meta: MetaGraph, nodes: Iterable[Node], *, lighten: bool = True) -> bytes:
+    light = _lightened if lighten else lambda node: node
+    top = Graph("", {node.name: light(node) for node in nodes})
     functions = {
-        name: meta.functions[name].with_nodes(map(_lightened, meta.functions[name].nodes.values()))
+        name: meta.functions[name].with_nodes(map(light, meta.functions[name].nodes.values()))
         for name in meta.functions_under(top.nodes.values())
     }
     empty = GraphDef(versions=meta.graph_source.versions)
     proto = encode_graph_def(replace(meta, graph=top, functions=functions, graph_source=empty))
     return bytes(proto.SerializeToString())
+
+
+def _is_weight(node: Node) -> bool:
+    """A large constant, other than of the types in which XLA needs shapes and indices."""
+    tensor = constant_tensor(node)
+    if tensor is None or tensor.dtype in (dtypes.INT32, dtypes.INT64, dtypes.STRING):
+        return False
+    return math.prod(tensor_shape(tensor)) > _MAX_CONSTANT_ELEMENTS
 
 
 def _lightened(node: Node) -> Node:

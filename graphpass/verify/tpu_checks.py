@@ -59,7 +59,7 @@ def _bridge(meta: MetaGraph, cluster: TpuCluster, timeout: float) -> ClusterChec
 
 def _xla(meta: MetaGraph, cluster: TpuCluster, seen: _Observed, timeout: float) -> ClusterCheck:
     body = excerpts.body(meta, cluster)
-    obstacle = _obstacle(meta, cluster)
+    obstacle = xla_obstacle(meta, cluster)
     if obstacle is None and (unseen := [ref for ref in body.inputs if ref not in seen]):
         obstacle = f"no request showed the shape of its input {unseen[0]}"
     if obstacle is not None:
@@ -79,7 +79,7 @@ def _xla(meta: MetaGraph, cluster: TpuCluster, seen: _Observed, timeout: float) 
     return ClusterCheck(cluster.name, "xla", "passed")
 
 
-def _obstacle(meta: MetaGraph, cluster: TpuCluster) -> str | None:
+def xla_obstacle(meta: MetaGraph, cluster: TpuCluster) -> str | None:
     """Why the stock wheel's XLA cannot speak for this cluster."""
     nodes = [cluster.graph.nodes[name] for name in cluster.members]
     nodes += [n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()]

@@ -15,7 +15,7 @@ from graphpass.runtime import wire
 from graphpass.runtime.launch import FORK, NUMBER
 
 
-def serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
+def serve(requests: IO[bytes], replies: IO[bytes], module: str = "jobs") -> NoReturn:
     """Answer requests until the parent goes away, which ends this process even in mid-job."""
     inbox: queue.SimpleQueue[wire.Message] = queue.SimpleQueue()
 
@@ -28,9 +28,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        from graphpass.runtime.child.jobs import Jobs
-
-        jobs = Jobs()
+        jobs = importlib.import_module(f"graphpass.runtime.child.{module}").Jobs()
         while True:
             wire.send(replies, jobs.answer(inbox.get()))
     except BaseException:
@@ -76,13 +74,13 @@ def _follow_parent() -> None:
 
 
 def main() -> None:
-    if len(sys.argv) > 1:
+    if sys.argv[1].isdigit():
         serve_forks(socket.socket(fileno=int(sys.argv[1])))
         os.killpg(os.getpid(), signal.SIGKILL)
     # Models can print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    serve(sys.stdin.buffer, replies)
+    serve(sys.stdin.buffer, replies, sys.argv[1])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from graphpass.runtime.child.zeros import unbacked_zeros
 from graphpass.runtime.compilers import Argument
 
 _HOST = "/job:localhost/replica:0/task:0/device:"
@@ -27,13 +28,13 @@ def bridge(serialized: bytes, cores: int) -> None:
 
 def lower_to_xla(
     serialized: bytes, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[str]
-) -> None:
-    """Raise unless XLA can compile the graph for inputs of these shapes."""
+) -> bytes:
+    """The graph's HloModuleProto for inputs of these shapes. Raises if XLA cannot lower it."""
     graph_def = tf.compat.v1.GraphDef.FromString(serialized)
     arguments = [Argument(**fields) for fields in inputs]
     tensors = [argument for argument in arguments if not argument.is_variable]
     variables = {
-        argument.name: tf.Variable(tf.zeros(argument.shape, argument.dtype))
+        argument.name: tf.Variable(unbacked_zeros(argument.shape, argument.dtype))
         for argument in arguments
         if argument.is_variable
     }
@@ -51,4 +52,4 @@ def lower_to_xla(
     # on the request, which a TPU does not.
     specs = [tf.TensorSpec(argument.shape, argument.dtype) for argument in tensors]
     compiled = tf.function(cluster, jit_compile=True, autograph=False)
-    compiled.experimental_get_compiler_ir(*specs)(stage="hlo_serialized")
+    return bytes(compiled.experimental_get_compiler_ir(*specs)(stage="hlo_serialized"))

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphpass.runtime.child import compilers, objects, session
 from graphpass.runtime.child.causes import cause
 from graphpass.runtime.runner import Program
-from graphpass.runtime.wire import Message
+from graphpass.runtime.wire import Message, Value
 
 
 class Jobs:
@@ -40,7 +42,8 @@ class Jobs:
                 compilers.bridge(values["graph"].array.item(), fields["cores"])
             case "xla":
                 graph = values["graph"].array.item()
-                compilers.lower_to_xla(graph, fields["inputs"], fields["outputs"])
+                hlo = compilers.lower_to_xla(graph, fields["inputs"], fields["outputs"])
+                return Message({}, {"hlo": Value("string", np.array(hlo, object))})
             case job:
                 raise ValueError(f"no such job: {job}")
         return Message({})

@@ -1,0 +1,141 @@
+"""The steps of a compilation, from the user's selection to a verdict."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from graphpass.compilation.programs import Programs
+from graphpass.compilation.requests import Requests
+from graphpass.compilation.result import Compilation, MaxBatch, Program, Status
+from graphpass.compilation.signature import SignatureCompiler
+from graphpass.devices.clusters import TpuCluster
+from graphpass.devices.topology import Topology
+from graphpass.errors import GraphpassError, OptionError, listed, printable
+from graphpass.ir import MetaGraph, Model
+from graphpass.runtime import ChildError, warm_up
+from graphpass.runtime.tpu import Target, TpuCompiler, is_installed
+from graphpass.verify import given, sides
+from graphpass.verify.options import VerifyOptions
+from graphpass.verify.subject import Subject
+from graphpass.verify.wiring import formed_clusters
+
+DEFAULT_TIMEOUT = 900.0
+
+_WORST_FIRST: tuple[Status, ...] = ("failed", "too-large", "not-checked", "compiled")
+
+
+def compile_model(
+    model: Model,
+    topology: Topology,
+    target: Target,
+    options: VerifyOptions,
+    *,
+    find_max_batch: bool,
+    progress: Callable[[str], None],
+) -> Compilation:
+    """Compile each cluster that the selected signatures launch. Raises `GraphpassError`."""
+    if 0 in (options.test_batches or ()):
+        raise OptionError("--test-batches 0 leaves nothing to compile; give sizes such as 1,8")
+    subject = _selected(model, options)
+    clusters = formed_clusters(subject.meta)
+    if not clusters:
+        raise OptionError(
+            f"{model.label} has no TPU cluster to compile; "
+            "`graphpass convert --target tpu` makes one"
+        )
+    every = _requests(subject, options)
+    if not is_installed():
+        raise GraphpassError(
+            "the TPU compiler is not installed; on x86-64 Linux, "
+            "`pip install 'graphpass[tpu-compiler]'` installs it"
+        )
+    warm_up()
+    with TpuCompiler(target, options.timeout) as compiler:
+        progress("starting the TPU compiler")
+        try:
+            limit = compiler.hbm_limit()
+        except ChildError as error:
+            raise GraphpassError(
+                f"the TPU compiler cannot be started for {topology} ({printable(error)}); check "
+                "--topology and --timeout, or install the extra `tpu-compiler` again"
+            ) from error
+        builder = Programs(subject.meta, topology, compiler, limit, options.timeout)
+        signatures = [SignatureCompiler(one, clusters, builder, progress) for one in every]
+        signatures = [signature for signature in signatures if signature.reached]
+        if not signatures:
+            raise OptionError(
+                f"{model.label}: nothing that is selected runs a TPU cluster; "
+                "choose what does with --signature or --outputs"
+            )
+        programs, largest = _compile(signatures, options.test_batches, find_max_batch)
+        warnings = tuple(_warnings(signatures, clusters, options))
+    statuses = {program.status for program in programs}
+    verdict = next(status for status in _WORST_FIRST if status in statuses)
+    return Compilation(
+        verdict, topology.name, target.generation, limit, tuple(programs), tuple(largest), warnings
+    )
+
+
+def _selected(model: Model, options: VerifyOptions) -> Subject:
+    """Without --tags, the one MetaGraph that has clusters is the one that was meant."""
+    selection = options.selection
+    for_tpu = [meta for meta in model.metagraphs if formed_clusters(meta)]
+    if selection.tags is None and len(for_tpu) == 1 < len(model.metagraphs):
+        selection = replace(selection, tags=for_tpu[0].tags)
+    return sides.selected(model, selection)
+
+
+def _requests(subject: Subject, options: VerifyOptions) -> list[Requests]:
+    arrays, entries = given.read_feed(options.feed), list(subject.entries.values())
+    given.require_known("--feed", arrays, entries)
+    given.require_known("--shape", options.shapes, entries)
+    return [
+        Requests(
+            subject, e, given.fit_shapes(e, options.shapes), given.fit_feed(e, arrays), options
+        )
+        for e in entries
+    ]
+
+
+def _compile(
+    signatures: Sequence[SignatureCompiler], batches: Sequence[int] | None, find_max_batch: bool
+) -> tuple[list[Program], list[MaxBatch]]:
+    programs: list[Program] = []
+    largest = []
+    for signature in signatures:
+        if batches or not find_max_batch:
+            sizes = batches or [signature.default_batch]
+            for batch in dict.fromkeys(sizes) if signature.requests.is_batched else [None]:
+                programs += signature.at(batch)
+        if find_max_batch:
+            found, own = signature.largest()
+            largest.append(found)
+            programs += [program for program in own if program not in programs]
+    return programs, largest
+
+
+def _warnings(
+    signatures: Sequence[SignatureCompiler], clusters: Sequence[TpuCluster], options: VerifyOptions
+) -> Iterator[str]:
+    for signature in signatures:
+        requests, label = signature.requests, signature.requests.entry.label
+        if options.test_batches and not requests.is_batched:
+            yield f"{label} leaves no batch size open, so --test-batches does not apply to it"
+        if not requests.is_declared and len(requests.given) < len(requests.entry.inputs):
+            yield f"{label} leaves more than the batch open; set the sizes with --shape or --feed"
+        if signature.was_observed and not requests.fixed:
+            yield (
+                f"the shapes that {label} brings to its clusters may depend on the data, "
+                "which was generated; pass yours with --feed"
+            )
+    reached = {cluster.name for signature in signatures for cluster in signature.reached}
+    meta = signatures[0].programs.meta
+    if looping := [c.name for c in clusters if c.name in reached and _has_loop(meta, c)]:
+        yield f"work and time count only one iteration of each loop in {listed(looping)}"
+    if others := [cluster.name for cluster in clusters if cluster.name not in reached]:
+        yield f"no selected signature runs {listed(others)}, which was not compiled"
+
+
+def _has_loop(meta: MetaGraph, cluster: TpuCluster) -> bool:
+    nodes = [cluster.graph.nodes[name] for name in cluster.members]
+    nodes += [n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()]
+    return any(node.op in ("While", "StatelessWhile", "XlaWhile") for node in nodes)

@@ -1,0 +1,154 @@
+"""Taking one launch of a cluster through TensorFlow's lowering and the TPU compiler."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphpass.compilation.launches import Launch
+from graphpass.compilation.result import Program, Status, in_binary_units
+from graphpass.compilation.target import placement
+from graphpass.devices.clusters import TpuCluster
+from graphpass.devices.metadata import ReplicateMetadata
+from graphpass.devices.topology import Topology
+from graphpass.errors import OptionError
+from graphpass.ir import MetaGraph, Node, make_node
+from graphpass.ir.tensors import constant_tensor, tensor_shape
+from graphpass.runtime import ChildError, ChildLostError
+from graphpass.runtime.compilers import Argument, lower_to_xla
+from graphpass.runtime.tpu import TpuCompiler
+from graphpass.schema import dtypes
+from graphpass.verify import excerpts
+from graphpass.verify.tpu_checks import xla_obstacle
+from graphpass.verify.wiring import partitioned_calls
+
+_OUT_OF_HBM = re.compile(r"RESOURCE_EXHAUSTED.*?hbm", re.IGNORECASE | re.DOTALL)
+_NEEDED = re.compile(r"(?:Used |required[^(]*\(|Allocation \(size=)([\d.]+)([KMGTP]?)")
+_NODE = re.compile(r"\(node ([^\s)]+)\)|op_name=\"([^\"]+)\"|loc\(\"([^\"]+)\"")
+_MAX_PROBLEM = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Programs:
+    """Compiles the clusters of one MetaGraph, each once for each set of shapes."""
+
+    meta: MetaGraph
+    topology: Topology
+    compiler: TpuCompiler
+    hbm_limit: int
+    timeout: float
+    _known: dict[Any, Program] = field(default_factory=dict)
+
+    def of(self, launch: Launch, announce: Callable[[], None]) -> Program:
+        """The outcome for a launch, without the fields that describe the request.
+
+        `announce` is called before any real work.
+        """
+        key = (launch.cluster.graph.name, launch.cluster.name, *launch.operands.values())
+        if key not in self._known:
+            announce()
+            self._known[key] = self._build(launch)
+        return self._known[key]
+
+    def _build(self, launch: Launch) -> Program:
+        cluster = launch.cluster
+        program = Program(cluster.name, None, None, {}, cluster.replicas, 1, (), "failed")
+        if cluster.metadata is None:
+            return replace(program, problem="it has no TPUReplicateMetadata")
+        metadata = ReplicateMetadata.from_node(cluster.metadata)
+        program = replace(program, cores_per_replica=metadata.num_cores_per_replica)
+        try:
+            serving = bool(partitioned_calls(self.meta, cluster))
+            devices = placement(metadata, self.topology, serving=serving).device_ids
+        except OptionError as error:
+            return replace(program, node=cluster.metadata.name, problem=str(error))
+        program = replace(program, device_ids=devices)
+        meta, cluster = _with_stock_ops(self.meta, cluster)
+        if obstacle := xla_obstacle(meta, cluster) or _obstacle(launch, metadata):
+            return replace(program, status="not-checked", problem=obstacle)
+        try:
+            hlo = self._lower(meta, replace(launch, cluster=cluster))
+        except ChildError as error:
+            if metadata.allow_soft_placement and not isinstance(error, ChildLostError):
+                problem = f"it allows soft placement, and cannot be lowered whole: {error}"
+                return replace(program, status="not-checked", problem=problem)
+            return _refused(program, error)
+        return self._compile(program, hlo, metadata.matrix_precision or "default")
+
+    def _lower(self, meta: MetaGraph, launch: Launch) -> bytes:
+        body = excerpts.body(meta, launch.cluster, weights_as_inputs=True)
+        arguments = []
+        for ref, name in body.inputs.items():
+            node = launch.cluster.graph.nodes[ref.node]
+            if (weight := constant_tensor(node)) is not None:
+                arguments.append(Argument(name, dtypes.name(weight.dtype), tensor_shape(weight)))
+            else:
+                dtype, shape, is_variable = launch.operands[ref]
+                arguments.append(Argument(name, dtype, shape or (), is_variable))
+        return lower_to_xla(body.graph_def, arguments, body.outputs, self.timeout)
+
+    def _compile(self, program: Program, hlo: bytes, precision: str) -> Program:
+        try:
+            figures = self.compiler.compile(hlo, program.device_ids, precision)
+        except ChildError as error:
+            if not _OUT_OF_HBM.match(str(error)):
+                return _refused(program, error)
+            match = _NEEDED.search(str(error))
+            size = float(match[1]) * 1024 ** " KMGTP".index(match[2] or " ") if match else None
+            return self._too_large(replace(program, hbm_bytes=None if size is None else int(size)))
+        program = replace(
+            program,
+            status="compiled",
+            hbm_bytes=figures.hbm_bytes,
+            argument_bytes=figures.argument_bytes,
+            flops=figures.flops,
+            estimated_seconds=figures.seconds,
+        )
+        return self._too_large(program) if figures.hbm_bytes > self.hbm_limit else program
+
+    def _too_large(self, program: Program) -> Program:
+        needed = None if program.hbm_bytes is None else in_binary_units(program.hbm_bytes)
+        offered = in_binary_units(self.hbm_limit)
+        problem = f"it needs {needed} of HBM, and a core of {self.topology} has {offered}"
+        if needed in (None, offered):
+            problem = f"it needs more HBM than the {offered} that a core of {self.topology} has"
+        return replace(program, status="too-large", problem=problem)
+
+
+def _obstacle(launch: Launch, metadata: ReplicateMetadata) -> str | None:
+    if metadata.num_cores_per_replica > 1 and not metadata.use_spmd_for_xla_partitioning:
+        return "it has a program for each core, which only TensorFlow's TPU runtime can compile"
+    for ref, operand in launch.operands.items():
+        if operand.shape is None or operand.dtype == "variant":
+            return f"the shape of its {operand.dtype} input {ref} could not be found"
+    return None
+
+
+def _refused(program: Program, error: ChildError) -> Program:
+    status: Status = "failed"
+    problem = " ".join(str(error).split())
+    if isinstance(error, ChildLostError):
+        status, problem = (
+            "not-checked",
+            problem + "; try a longer --timeout" * ("answer" in problem),
+        )
+    match = _NODE.search(problem)
+    node = next(filter(None, match.groups())) if match else None
+    return replace(program, status=status, node=node, problem=problem[:_MAX_PROBLEM])
+
+
+def _with_stock_ops(meta: MetaGraph, cluster: TpuCluster) -> tuple[MetaGraph, TpuCluster]:
+    """CrossReplicaSum has no kernel in the stock wheel; XlaAllReduce lowers to the same HLO."""
+
+    def stock(node: Node) -> Node:
+        if node.op != "CrossReplicaSum":
+            return node
+        attrs = {"T": node.attr("T"), "reduce_op": "Add", "mode": "CrossReplica"}
+        return make_node(node.name, "XlaAllReduce", node.inputs, controls=node.controls, **attrs)
+
+    meta = meta.with_graphs(
+        graph.with_nodes(map(stock, graph.nodes.values()))
+        for graph in meta.graphs()
+        if any(node.op == "CrossReplicaSum" for node in graph.nodes.values())
+    )
+    return meta, replace(cluster, graph=meta.functions.get(cluster.graph.name, meta.graph))
