@@ -39,8 +39,12 @@ def readable_tensors(meta: MetaGraph, entry: Entry) -> list[Tensor]:
 
 def _steps(frame: Frame, results: list[Ref], fed: set[Ref]) -> Iterator[Tensor | Frame]:
     graph = frame.graph
-    needed = graph.upstream((ref.node for ref in results if ref not in fed), fed)
+    roots = [ref.node for ref in results if ref not in fed]
+    needed = graph.upstream([*roots, *graph.control_results.values()], fed)
     used = {*results, *(ref for name in needed for ref in graph.nodes[name].inputs)}
+    # A cluster's inputs are copies of arguments, and XLA needs their shapes even if they lie idle.
+    copies = (graph.nodes[name] for arg in graph.args for name in graph.consumers[arg])
+    used |= {Ref(node.name) for node in copies if node.op == "Identity" and not node.controls}
     needed |= {ref.node for ref in used}
     needed -= inside_control_flow(graph)
     for node in (graph.nodes[name] for name in graph.order if name in needed):

@@ -99,7 +99,7 @@ def _reference(
         else:
             keys = listed(maker.entry.outputs)
             skipped[name] = f"it has no output that holds data ({keys}); name some with --outputs"
-    if _keeps_state(model.subject):
+    if any(model.subject.writing_outputs.values()):
         # What one request writes shows only in a later one, perhaps to another signature.
         for trial in {trial.entry: trial for trial in answers}.values():
             try:
@@ -108,12 +108,6 @@ def _reference(
                 continue
             answers[Trial(trial.entry, trial.feed, trial.batch)] = answer
     return answers
-
-
-def _keeps_state(subject: Subject) -> bool:
-    marks = ("Assign", "Scatter", "Apply", "CountUpTo", "Insert", "Enqueue")
-    ops = {node.op for _, node in subject.nodes(*subject.entries.values())}
-    return any(mark in op and not op.startswith("Tensor") for op in ops for mark in marks)
 
 
 def _seeded_gaps(

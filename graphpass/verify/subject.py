@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from graphpass.analysis.safety import find_hazards
@@ -14,12 +15,13 @@ from graphpass.io.read import OLD_SHARDS, checkpoint_prefix
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.passes.lower import lower_model
-from graphpass.runtime import ChildError, Loader, Program, Runner
+from graphpass.runtime import ChildError, Loader, Program, Runner, Value
 from graphpass.verify import startup
 from graphpass.verify.flow import nodes_behind
 from graphpass.verify.ports import Entry, Feed, entry_of
 from graphpass.verify.seeds import unseeded, with_seeds
 
+_WRITE = re.compile("Assign|Scatter|Apply|CountUpTo|Insert|Enqueue")
 _TASK = re.compile(r"/(job|replica|task):[^/]*")
 _CPU = re.compile(r"CPU:(\d{1,2})$", re.IGNORECASE)
 
@@ -45,6 +47,24 @@ class Subject:
         by_signature = self.model.kind == "savedmodel" and "" not in self.entries
         return ("v1", "v2") if by_signature else ("v1",)
 
+    @cached_property
+    def writing_outputs(self) -> Mapping[str, set[str]]:
+        """For each entry, the outputs whose computation changes a variable, a table or a queue."""
+        meta = self.meta
+        writing = {
+            name for name, f in meta.functions.items() if any(map(_writes, f.nodes.values()))
+        }
+        writers = [
+            name
+            for name, node in meta.graph.nodes.items()
+            if _writes(node) or writing.intersection(meta.functions_under([node]))
+        ]
+        after = meta.graph.downstream(writers)
+        return {
+            name: {key for key, port in entry.outputs.items() if port.ref.node in after}
+            for name, entry in self.entries.items()
+        }
+
     def with_meta(self, meta: MetaGraph) -> "Subject":
         return replace(self, model=replace(self.model, metagraphs=(meta,)))
 
@@ -56,6 +76,10 @@ class Subject:
         # A tensor that one entry is fed may be computed by another.
         fed = [port.ref for e in chosen for port in e.inputs.values() if len(chosen) == 1]
         return nodes_behind(self.meta, roots, fed)
+
+
+def _writes(node: Node) -> bool:
+    return bool(_WRITE.search(node.op)) and not node.op.startswith("Tensor")
 
 
 def subject_of(model: Model, meta: MetaGraph, signatures: Sequence[Signature]) -> Subject:
@@ -147,7 +171,13 @@ class Loaded:
         if self.loader == "v2":
             return self.runner.call(name, feed)
         outputs = self.subject.entries[name].outputs
-        found = self.fetch(name, feed, [str(port.ref) for port in outputs.values()])
+        # A metric's value and its update race when fetched together, and either order is right.
+        # Fetching what only reads first gives both models the same order.
+        writing = self.subject.writing_outputs[name]
+        found: dict[str, Value] = {}
+        for keys in (outputs.keys() - writing, writing):
+            if keys:
+                found |= self.fetch(name, feed, sorted(str(outputs[key].ref) for key in keys))
         return {key: found[str(p.ref)] for key, p in outputs.items() if str(p.ref) in found}
 
     def fetch(self, name: str, feed: Feed, tensors: Sequence[str]) -> Feed:

@@ -179,6 +179,18 @@ def test_a_lost_write_shows_in_another_signature(tf, tmp_path):
     assert result.reason.startswith("signature get")
 
 
+def test_a_read_that_races_with_a_write_comes_first(tf):
+    def net(x, *, late):
+        total = tf.compat.v1.Variable(0.0)
+        update = total.assign_add(tf.reduce_sum(x))
+        slow = tf.reduce_sum(tf.linalg.inv(tf.eye(300) + x[0, 0] ** 2)) if late else x
+        with tf.control_dependencies([slow]):
+            return total.read_value(), update
+
+    models = [rows(tf, lambda x, late=late: net(x, late=late)) for late in (False, True)]
+    assert verify(*models, outputs=("y0", "y1")).verdict == "equal"
+
+
 def test_a_model_that_cannot_run_gives_the_cause(tf):
     model = rows(tf, lambda x: tf.nn.relu(x))
     model.node[1].op = "NoSuchOp"
