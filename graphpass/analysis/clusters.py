@@ -42,13 +42,20 @@ class Clustering:
         host: dict[str, Reason],
         constants: Mapping[str, tuple[Ref, ...]],
         barriers: Collection[str] = (),
+        local: Collection[str] = (),
+        split: Iterable[Ref] = (),
     ) -> None:
+        """The results of `barriers` pass through the host; those of `local` never cross.
+
+        What is `split` by batch counts as an input, and is never copied like a constant.
+        """
+        self.local = local
         self.site, self.host, self.constants, self.barriers = site, host, constants, barriers
         self.graph = graph = site.graph
         self.position = {name: index for index, name in enumerate(graph.order)}
         self.stages = Stages(digraph(graph), self._ties())
         self.knotted = self._untie()
-        live = graph.downstream(self._seeds(costs))
+        live = graph.downstream([*self._seeds(costs), *(ref.node for ref in split)])
         copyable = {n for n in site.demands if n not in host or host[n].code == "outside-function"}
         self.free = {name for name in copyable if name not in live}
         self.placed = {name for name in copyable if name in live and name not in host}
@@ -115,6 +122,8 @@ class Clustering:
             groups.setdefault((stage, self.site.demands[name]), set()).add(name)
         for home in groups.values():
             self._trim(home)
+            self.demote([name for name in home if name in self.local], Reason("batch-size"))
+            home.difference_update(self.local)
         # A node that more requests need comes before one that fewer do.
         order = sorted(groups, key=lambda key: (key[0], -key[1].bit_count(), key[1]))
         return {key: groups[key] for key in order if groups[key]}
@@ -145,7 +154,11 @@ class Clustering:
             name = pending.pop()
             copies = constant_closure(graph, self.constants.get(name, ()), closed)
             closed |= copies
-            copies.update(ref.node for ref in graph.nodes[name].inputs if ref.node in self.free)
+            copies.update(
+                ref.node
+                for ref in graph.nodes[name].inputs
+                if ref.node in self.free or ref.node in self.local
+            )
             pending += copies - members
             members |= copies
         return members

@@ -106,7 +106,7 @@ def _multiplications(node: Node, shapes: Shapes, sizes: list[int], made: int) ->
     operands = [shapes[ref].shape for ref in node.inputs[:2]]
     terms = str(node.attr("equation", "")).partition("->")[0].split(",")
     if len(terms) == 2 and None not in operands:
-        extents = {}
+        extents: dict[str, int] = {}
         for term, shape in zip(terms, operands, strict=True):
             head, dots, tail = term.partition("...")
             unnamed = len(shape or ()) - len(head) - len(tail) if dots else 0

@@ -1,23 +1,43 @@
 """Decide which nodes of which sites go to the device. The rewrite only applies the result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
+from graphpass.analysis.batch import BatchAxes, Reduction, Rows, Splitting, split_site
 from graphpass.analysis.clusters import Clustering, Cut
 from graphpass.analysis.cost import COPY_OPS, Costs, repeats, transfer_bytes
-from graphpass.analysis.eligibility import judge_site
+from graphpass.analysis.eligibility import SHAPE_OPS, judge_site
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.analysis.sites import Site, find_sites, nested_site
 from graphpass.analysis.steering import Steering
 from graphpass.analysis.variables import bound_inputs
-from graphpass.ir import MetaGraph, Signature
+from graphpass.ir import MetaGraph, Ref, Signature
 from graphpass.schema.kernels import Device
 
 # A host does about this many operations while one byte crosses, and a call costs as much as
 # this many bytes.
 WORK_PER_BYTE = 8
 CALL_BYTES = 4096
+# No clusters are looked for inside a loop or a branch that is on the host for these reasons.
+_SEALED = ("tf1-control-flow", "kept-on-host")
+
+# Whether a cluster multiplies matrices, then its work.
+_Weight: TypeAlias = tuple[bool, int]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The kind of device. With several replicas, clusters are split by batch.
+
+    `joins_inside` has the dtypes in which replicas can all-reduce without leaving the cluster.
+    """
+
+    device: Device
+    replicas: int | None = None
+    batch_axes: BatchAxes = field(default_factory=dict)
+    joins_inside: frozenset[int] = frozenset()
 
 
 @dataclass(eq=False)
@@ -33,14 +53,19 @@ class Placement:
     work: Mapping[str, int]
     host: dict[str, Reason]
     clustering: Clustering
+    splitting: Splitting | None
     cuts: list[Cut] = field(default_factory=list)
 
     def work_of(self, names: Iterable[str]) -> int:
         return sum(self.work[name] for name in names)
 
+    def rows(self, ref: Ref) -> Rows | None:
+        """Where the examples lie in a tensor that replicas hold split."""
+        return self.splitting.rows.get(ref) if self.splitting else None
+
 
 def place(
-    meta: MetaGraph, chosen: Sequence[Signature], steering: Steering, device: Device
+    meta: MetaGraph, chosen: Sequence[Signature], steering: Steering, target: Target
 ) -> tuple[list[Placement], list[Signature]]:
     """The placements, outer sites first, and the unchosen signatures that they also change.
 
@@ -49,7 +74,7 @@ def place(
     bystanders: list[Signature] = []
     while True:
         costs = Costs(meta)
-        placements = _analyse(meta, find_sites(meta, chosen, bystanders), steering, costs, device)
+        placements = _analyse(meta, find_sites(meta, chosen, bystanders), steering, costs, target)
         steering.require_used([placement.site for placement in placements])
         _choose(placements, costs, keep_all=bool(steering.functions))
         names = {signature.name for signature in (*chosen, *bystanders)}
@@ -61,79 +86,116 @@ def place(
 
 
 def _analyse(
-    meta: MetaGraph, sites: list[Site], steering: Steering, costs: Costs, device: Device
+    meta: MetaGraph, sites: list[Site], steering: Steering, costs: Costs, target: Target
 ) -> list[Placement]:
     placements = []
     pending = [(site, 1) for site in sites]
     for site, runs in pending:
-        graph = site.graph
-        shapes = infer_shapes(meta, graph, site.given)
-        eligibility = judge_site(meta, site, shapes, device)
         steered = dict(steering.reasons(site))
-        host = {**steered, **eligibility.obstacles}
-        work = {name: runs * costs.work(graph.nodes[name], shapes) for name in site.demands}
-        clustering = Clustering(site, costs, host, eligibility.constants)
-        placements.append(Placement(site, shapes, runs, work, host, clustering))
+        placements.append(placement := _placement(meta, site, runs, steered, costs, target))
         for name in site.demands:
-            node = graph.nodes[name]
-            closed = (reasons[name].code for reasons in (host, steered) if name in reasons)
-            if name not in host or not {"tf1-control-flow", "kept-on-host"}.isdisjoint(closed):
+            node = site.graph.nodes[name]
+            codes = {reasons[name].code for reasons in (placement.host, steered) if name in reasons}
+            if not codes or not codes.isdisjoint(_SEALED):
                 continue
             for function in dict.fromkeys(meta.callees(node)):
                 body, bound = meta.functions.get(function), bound_inputs(meta, node)
                 wanted = steering.functions or costs.holds_contraction(function)
                 fits = body and bound is not None and len(body.args) == len(bound)
                 if wanted and fits and function not in site.path:
-                    pending.append(
-                        (nested_site(meta, site, node, function, shapes), runs * repeats(node))
-                    )
+                    inner = nested_site(meta, site, node, function, placement.shapes)
+                    pending.append((inner, runs * repeats(node)))
     return placements
+
+
+def _placement(
+    meta: MetaGraph,
+    site: Site,
+    runs: int,
+    steered: Mapping[str, Reason],
+    costs: Costs,
+    target: Target,
+) -> Placement:
+    graph = site.graph
+    shapes = infer_shapes(meta, graph, site.given)
+    eligibility = judge_site(meta, site, shapes, target.device)
+    host = {**steered, **eligibility.obstacles}
+    work = {name: runs * costs.work(graph.nodes[name], shapes) for name in site.demands}
+    if (target.replicas or 1) == 1:
+        clustering = Clustering(site, costs, host, eligibility.constants)
+        return Placement(site, shapes, runs, work, host, clustering, None)
+    # Constants outside a chosen function are still copied into it.
+    fixed = {
+        n for n, why in host.items() if why.code != "outside-function" or graph.nodes[n].inputs
+    }
+    splitting = split_site(meta, site, shapes, fixed, eligibility.constants, target.batch_axes)
+    host |= splitting.host
+    barriers = {
+        name
+        for name, change in splitting.changes.items()
+        if isinstance(change, Reduction) and graph.dtype(Ref(name)) not in target.joins_inside
+    }
+    clustering = Clustering(
+        site, costs, host, eligibility.constants, barriers, splitting.counts, splitting.rows
+    )
+    return Placement(site, shapes, runs, work, host, clustering, splitting)
 
 
 def _choose(placements: Sequence[Placement], costs: Costs, *, keep_all: bool) -> None:
     """Fill in each placement's cuts."""
 
-    def contracts(placement: Placement, names: Iterable[str]) -> bool:
-        return any(costs.contracts(placement.site.graph.nodes[name]) for name in names)
-
-    def weight(placement: Placement, names: Iterable[str]) -> tuple[bool, int]:
-        names = list(names)
-        computes = any(placement.site.graph.nodes[name].op not in COPY_OPS for name in names)
-        return contracts(placement, names), placement.work_of(names) + computes
+    def weight(placement: Placement, names: Collection[str]) -> _Weight:
+        nodes = [placement.site.graph.nodes[name] for name in names]
+        computes = any(node.op not in COPY_OPS for node in nodes)
+        return any(map(costs.contracts, nodes)), placement.work_of(names) + computes
 
     # Slight islands go first: one that feeds a host op would push all that follows to a later
     # stage, and part it from work that it could have joined.
     islands = [
-        (p, island, weight(p, island)) for p in placements for island in p.clustering.islands()
+        (p, island, weight(p, island))
+        for p in placements
+        for island in p.clustering.islands()
+        if _is_split(p, island)
     ]
     heaviest = max((found for _, _, found in islands), default=(False, 0))
     for placement, island, found in islands:
         if not (keep_all or found[0] or found == heaviest or _pays(placement, island)):
             placement.clustering.demote(island, Reason("too-small"))
 
-    homes = {placement: placement.clustering.homes() for placement in placements}
-    weights = {(p, key): weight(p, home) for p in placements for key, home in homes[p].items()}
+    homes = {
+        (p, key): home
+        for p in placements
+        for key, home in p.clustering.homes().items()
+        if _is_split(p, home)
+    }
+    weights = {(p, key): weight(p, home) for (p, key), home in homes.items()}
     heaviest = max(weights.values(), default=(False, 0))
-    # Each kind of request keeps its own largest cluster, if that multiplies matrices at all.
-    largest: dict[tuple[str, int], tuple[bool, int]] = {}
-    for (placement, (_, demand)), found in weights.items():
-        for request in _requests(placement.site, demand):
-            largest[request] = max(largest.get(request, found), found)
+    # Each kind of request keeps its own largest cluster, unless that is slight beside another's.
+    largest = {}
+    for placement, key in sorted(reversed(weights), key=weights.__getitem__):
+        largest.update(dict.fromkeys(_requests(placement.site, key[1]), (placement, key)))
+    leading = {c for c in largest.values() if weights[c][0] or weights[c] == heaviest}
+    kept: dict[Placement, dict[tuple[int, int], set[str]]] = {p: {} for p in placements}
+    for (placement, key), home in homes.items():
+        if keep_all or (placement, key) in leading or _pays(placement, home):
+            kept[placement][key] = home
+        else:
+            placement.clustering.demote(home, Reason("too-small"))
     for placement in placements:
-        kept = {}
-        for key, home in homes[placement].items():
-            found = weights[placement, key]
-            leads = found == heaviest or (
-                found[0] and any(largest[r] == found for r in _requests(placement.site, key[1]))
-            )
-            if keep_all or leads or _pays(placement, home):
-                kept[key] = home
-            else:
-                placement.clustering.demote(home, Reason("too-small"))
-        placement.cuts = placement.clustering.cuts(kept)
+        placement.cuts = placement.clustering.cuts(kept[placement])
         copied = {name for cut in placement.cuts for name in cut.nodes}
         for name in placement.clustering.free - copied:
             placement.host.setdefault(name, Reason("no-input"))
+
+
+def _is_split(placement: Placement, names: Collection[str]) -> bool:
+    """Whether replicas would share the work of these nodes. If not, they go back to the host."""
+    nodes = (placement.site.graph.nodes[name] for name in names)
+    working = (node for node in nodes if node.op not in SHAPE_OPS)
+    if placement.splitting is None or any(placement.rows(r) for n in working for r in n.inputs):
+        return True
+    placement.clustering.demote(names, Reason("not-split"))
+    return False
 
 
 def _requests(site: Site, demand: int) -> list[tuple[str, int]]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from graphpass.analysis.batch import Reduction
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
 from graphpass.analysis.reasons import REASONS
@@ -15,11 +16,15 @@ from graphpass.schema import dtypes
 
 @dataclass(frozen=True)
 class Tensor:
-    """A tensor by name. In `shape`, None is an unknown size, or an unknown rank."""
+    """A tensor by name. In `shape`, None is an unknown size, or an unknown rank.
+
+    `batch_axis` is the axis along which replicas share it, and None where each holds it whole.
+    """
 
     name: str
     dtype: str
     shape: Shape
+    batch_axis: int | None
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class Cluster:
     """Nodes that run as one call. `function` is where they stood; empty for the top level.
 
     `variables` are read inside the cluster. `after` is a path through the host from an earlier
-    cluster, which is why the two are apart.
+    cluster, which is why the two are apart. `reductions` are the nodes that reduce over the batch,
+    whose results the replicas join.
     """
 
     name: str
@@ -40,6 +46,7 @@ class Cluster:
     outputs: tuple[Tensor, ...]
     share: float
     after: tuple[str, ...]
+    reductions: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -64,11 +71,14 @@ class HostGroup:
 class Plan:
     """What `convert` would do. Shares are fractions of the estimated work of one request.
 
-    `refusal` says why `convert` would write nothing, and is None when it would.
+    `refusal` says why `convert` would write nothing, and is None when it would. `replicas` is None
+    for the TPU serving form.
     """
 
     model: str
     target: str
+    replicas: int | None
+    devices: tuple[str, ...]
     signatures: tuple[str, ...]
     clusters: tuple[Cluster, ...]
     host: tuple[HostGroup, ...]
@@ -123,9 +133,11 @@ def _cluster(placement: Placement, cut: Cut, name: str, share: float) -> Cluster
 
     def tensor(ref: Ref) -> Tensor:
         dtype = dtypes.name(dtypes.base(graph.dtype(ref)))
-        return Tensor(str(ref), dtype, static_shape(placement.shapes, ref))
+        rows = placement.rows(ref)
+        return Tensor(str(ref), dtype, static_shape(placement.shapes, ref), rows and rows.axis)
 
     handles = [ref for ref in cut.inputs if graph.dtype(ref) == dtypes.RESOURCE]
+    changes = placement.splitting.changes if placement.splitting else {}
     signatures = site.signatures
     if not graph.name:
         signatures = tuple(s for bit, s in enumerate(signatures) if s and cut.demand >> bit & 1)
@@ -140,6 +152,7 @@ def _cluster(placement: Placement, cut: Cut, name: str, share: float) -> Cluster
         tuple(map(tensor, cut.outputs)),
         share,
         _path_from_earlier(placement, cut),
+        tuple(name for name in cut.nodes if isinstance(changes.get(name), Reduction)),
     )
 
 

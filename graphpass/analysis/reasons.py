@@ -22,6 +22,7 @@ REASONS = {
     "tied": "shares a tensor list or a handle with a node on the host",
     "mixes-rows": "mixes the rows of the batch, so it runs unsplit",
     "unknown-batch-axis": "cannot be shown to treat the rows of the batch apart, so it runs unsplit",
+    "batch-size": "computes the size of the whole batch for the host",
     "kept-on-host": "matches --keep-on-host",
     "outside-function": "is outside the functions named by --function",
     "no-input": "depends on no input, and no cluster needs it",

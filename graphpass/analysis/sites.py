@@ -45,8 +45,8 @@ class Site:
     fetched: tuple[Ref, ...]
     read_only: frozenset[str]
     """The variable nodes and handle arguments that no request writes."""
-    variables: frozenset[str]
-    """Those that are known to be variables at all."""
+    variables: Mapping[str, int]
+    """The dtype of each handle that is known to be a variable's."""
     given: Mapping[Ref, Fact]
     keys: Mapping[str, Ref]
     """The fed tensors, by signature key."""
@@ -68,13 +68,8 @@ def find_sites(
     meta: MetaGraph, chosen: Sequence[Signature], bystanders: Sequence[Signature] = ()
 ) -> list[Site]:
     """The sites of the chosen signatures. Clusters will also suit the feeds of `bystanders`."""
-    top = meta.graph
     every = [*meta.signatures.values(), *(s for s in chosen if not s.name)]
-    if meta.signatures:
-        running = set().union(*(_needed(top, signature) for signature in every))
-    else:
-        running = (top.nodes.keys() - housekeeping(meta)) | _needed(top, chosen[0])
-    read_only = read_only_variables(meta, running)
+    read_only = read_only_variables(meta, serving_nodes(meta, chosen))
 
     entries: dict[str, _Entry] = {}
     at_top = []
@@ -93,6 +88,13 @@ def find_sites(
     return [_top_site(meta, at_top, bystanders, every, read_only), *sites] if at_top else sites
 
 
+def serving_nodes(meta: MetaGraph, chosen: Sequence[Signature]) -> set[str]:
+    """The top-level nodes that a request may run; without signatures, all but housekeeping."""
+    needed = (_needed(meta.graph, s) for s in (*meta.signatures.values(), *chosen))
+    others = () if meta.signatures else meta.graph.nodes.keys() - housekeeping(meta)
+    return set(others).union(*needed)
+
+
 def nested_site(meta: MetaGraph, site: Site, node: Node, function: str, shapes: Shapes) -> Site:
     """The body of a loop, a branch or a call that itself stays on the host."""
     graph = meta.functions[function]
@@ -103,7 +105,9 @@ def nested_site(meta: MetaGraph, site: Site, node: Node, function: str, shapes: 
         graph,
         signatures=site.signatures,
         read_only=frozenset(a for a, ref in behind.items() if ref.node in site.read_only),
-        variables=frozenset(a for a, ref in behind.items() if ref.node in site.variables),
+        variables={
+            a: site.variables[r.node] for a, r in behind.items() if r.node in site.variables
+        },
         given={Ref(arg): inner[Ref(arg)] for arg in graph.args},
         keys={},
         path=(*site.path, *site.stacks.get(node.name, ()), function),
@@ -176,14 +180,14 @@ def _step(meta: MetaGraph, entry: _Entry) -> _Entry | None:
 def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[str]) -> Site:
     top = meta.graph
     graph = meta.functions[next(iter(group.values())).function]
-    variables, constant, given, keys = set(), set(), {}, {}
+    variables, constant, given, keys = {}, set(), {}, {}
     for slot, arg in enumerate(graph.args):
         behind = [entry.bound[slot] for entry in group.values()]
         sources = [top.nodes[ref.node] for ref in behind if ref is not None]
         if len(sources) < len(behind):
             continue
         if all(source.op == "VarHandleOp" for source in sources):
-            variables.add(arg)
+            variables[arg] = sources[0].attr("dtype")
             shapes = {source.attr("shape") for source in sources}
             given[Ref(arg)] = Fact((), element=Fact(shapes.pop() if len(shapes) == 1 else None))
         if all(source.name in read_only or source.op == "Const" for source in sources):
@@ -201,7 +205,7 @@ def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[
         graph,
         signatures=tuple(group),
         read_only=frozenset(constant),
-        variables=frozenset(variables),
+        variables=variables,
         given=given,
         keys=keys,
         path=tuple(dict.fromkeys(name for entry in group.values() for name in entry.path)),
@@ -215,7 +219,7 @@ def _inside_function(
     *,
     signatures: tuple[str, ...],
     read_only: frozenset[str],
-    variables: frozenset[str],
+    variables: Mapping[str, int],
     given: Mapping[Ref, Fact],
     keys: Mapping[str, Ref],
     path: tuple[str, ...],
@@ -302,7 +306,7 @@ def _top_site(
         fed,
         tuple(dict.fromkeys(ref for s in chosen for ref in s.fetched if ref not in s.fed)),
         frozenset(read_only),
-        frozenset(name for name, node in top.nodes.items() if node.op == "VarHandleOp"),
+        {name: node.attr("dtype") for name, node in top.nodes.items() if node.op == "VarHandleOp"},
         given,
         keys,
         stacks=stacks,

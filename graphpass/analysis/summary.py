@@ -165,5 +165,6 @@ def _signature(signature: Signature) -> SignatureSummary:
 
 
 def _cluster(cluster: TpuCluster) -> ClusterSummary:
-    metadata = cluster.metadata and ReplicateMetadata.from_node(cluster.metadata).describe()
+    node = cluster.metadata
+    metadata = None if node is None else ReplicateMetadata.from_node(node).describe()
     return ClusterSummary(cluster.name, cluster.graph.name, len(cluster.members), metadata)

@@ -1,6 +1,7 @@
 """Which variables a request may write."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass
 
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.schema import dtypes
@@ -46,6 +47,30 @@ def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
     return {node.name for node in _variables(top) if _identity(node) not in written}
 
 
+def variable_writers(meta: MetaGraph, serving: Collection[str]) -> list[str]:
+    """The top-level nodes outside `serving` that may write a variable which requests only read."""
+    top, uses = meta.graph, _Uses(meta)
+    return [
+        name
+        for variable in sorted(read_only_variables(meta, serving))
+        for name in top.consumers[variable]
+        if name not in serving
+        and uses.trace(top, Ref(variable), _Except(top, variable, name)) is None
+    ]
+
+
+@dataclass(frozen=True)
+class _Except:
+    """Every node but the variable's other consumers."""
+
+    graph: Graph
+    variable: str
+    kept: str
+
+    def __contains__(self, name: object) -> bool:
+        return name == self.kept or name not in self.graph.consumers[self.variable]
+
+
 def _variables(graph: Graph) -> Iterable[Node]:
     ops = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
     return (node for node in graph.nodes.values() if node.op in ops)
@@ -61,7 +86,7 @@ class _Uses:
         self.meta = meta
         self.known: dict[tuple[str, int], frozenset[int] | None] = {}
 
-    def trace(self, graph: Graph, handle: Ref, active: Collection[str]) -> frozenset[int] | None:
+    def trace(self, graph: Graph, handle: Ref, active: Container[str]) -> frozenset[int] | None:
         """The positions at which the graph returns a handle; None if it may write through it."""
         by_reference = dtypes.is_reference(graph.dtype(handle))
         pending, seen = [handle], {handle}

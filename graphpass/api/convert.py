@@ -1,16 +1,22 @@
 """`graphpass.convert`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from graphpass.analysis.plan import Plan
 from graphpass.api.keywords import (
     Feed,
     Names,
+    OptionalPath,
     OutputPath,
     Progress,
     Shapes,
     Sizes,
+    assignments,
+    batch_axes_of,
+    device_names,
     repeated,
     selection_of,
 )
@@ -20,7 +26,8 @@ from graphpass.api.verify import verify_options
 from graphpass.errors import NotApplicableError
 from graphpass.io.write import check_output
 from graphpass.ir import Model
-from graphpass.passes.convert import ConvertOptions, apply_conversion, draft_conversion
+from graphpass.passes.convert import apply_conversion, draft_conversion
+from graphpass.passes.convert_options import ConvertOptions
 from graphpass.verify import DEFAULT_TIMEOUT, Verification, verify_models
 
 
@@ -55,6 +62,14 @@ def convert(
     function: Names = None,
     keep_on_host: Names = None,
     min_share: float = 0.0,
+    replicas: int | None = None,
+    batch_axis: Mapping[str, int | str | None] | Names = None,
+    topology: OptionalPath = None,
+    device_assignment: OptionalPath = None,
+    cores_per_replica: int | None = None,
+    tpu_metadata: Mapping[str, Any] | Names = None,
+    devices: Names = None,
+    collectives: bool = False,
     verify: bool = True,
     feed: Feed = None,
     shape: Shapes = None,
@@ -72,7 +87,19 @@ def convert(
     """
     selection = selection_of(tags, signature, inputs, outputs)
     options = ConvertOptions(
-        target, selection, repeated(function), repeated(keep_on_host), min_share
+        target,
+        selection,
+        repeated(function),
+        repeated(keep_on_host),
+        min_share,
+        replicas,
+        batch_axes_of(batch_axis),
+        topology,
+        device_assignment,
+        cores_per_replica,
+        assignments(tpu_metadata, "--tpu-metadata", "matrix_precision=float32"),
+        device_names(devices),
+        collectives,
     )
     checks = verify_options(selection, feed, shape, test_batches, rtol, atol, trust, timeout)
     source, path = load(model), None if output is None else Path(output)

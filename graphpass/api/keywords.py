@@ -12,7 +12,8 @@ Names: TypeAlias = str | Iterable[str] | None
 Sizes: TypeAlias = str | int | Iterable[int]
 Shapes: TypeAlias = Mapping[str, Sizes] | str | Iterable[str] | None
 Feed: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
-OutputPath: TypeAlias = str | os.PathLike[str] | None
+OptionalPath: TypeAlias = str | os.PathLike[str] | None
+OutputPath: TypeAlias = OptionalPath
 Progress: TypeAlias = Callable[[str], None] | None
 
 
@@ -60,3 +61,18 @@ def assignments(value: Mapping[str, Any] | Names, flag: str, example: str) -> di
 def shapes_of(value: Shapes) -> dict[str, tuple[int, ...]]:
     given = assignments(value, "--shape", "x=4,224,224,3")
     return {name: sizes(dims, "--shape") for name, dims in given.items()}
+
+
+def batch_axes_of(value: Mapping[str, int | str | None] | Names) -> dict[str, int | None]:
+    axes: dict[str, int | None] = {}
+    for name, axis in assignments(value, "--batch-axis", "x=1 or x=none").items():
+        text = str(axis).lower()
+        if text != "none" and not text.removeprefix("-").isdecimal():
+            raise OptionError(f"--batch-axis takes a number or none, not {printable(axis)}")
+        axes[name] = None if text == "none" else int(text)
+    return axes
+
+
+def device_names(value: Names) -> tuple[str, ...]:
+    """Unlike other lists, this one keeps repeats, which are a mistake to report."""
+    return tuple(part for item in repeated(value) for part in item.split(",") if part.strip())

@@ -14,17 +14,20 @@ from graphpass.errors import printable
 @click.argument("model")
 @options.writing
 @options.placing
+@options.replicating
 @options.selecting
 @options.verifying
 @options.format_option()
 def command(model: str, style: str, **keywords: Any) -> None:
-    """Rewrite a model for a TPU, and verify the result.
+    """Rewrite a model for a TPU or several devices, and verify the result.
 
     OUT is written only if the command exits 0.
 
     \b
     Examples:
       graphpass convert my_model -o my_model_tpu --target tpu
+      graphpass convert my_model -o out --target tpu --replicas 4 --topology v5e-4
+      graphpass convert my_model -o out --target gpu --replicas 2
       graphpass convert frozen.pb -o tpu.pb --outputs logits:0 --shape image=4,224,224,3
     """
     with reported(style) as progress:

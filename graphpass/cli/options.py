@@ -102,7 +102,11 @@ verifying = together(
 )
 
 placing = together(
-    click.option("--target", type=click.Choice(["tpu"]), help="The kind of device. Default: tpu."),
+    click.option(
+        "--target",
+        type=click.Choice(["tpu", "cpu", "gpu"]),
+        help="The kind of device. Default: tpu.",
+    ),
     click.option(
         "--function",
         multiple=True,
@@ -120,5 +124,45 @@ placing = together(
         type=float,
         metavar="FRACTION",
         help="Refuse unless this share of the work is placed, such as 0.8.",
+    ),
+)
+
+replicating = together(
+    click.option(
+        "--replicas", type=int, metavar="N", help="Split each batch over N copies of each cluster."
+    ),
+    click.option(
+        "--batch-axis",
+        multiple=True,
+        metavar="NAME=AXIS|none",
+        help="Where an input has its batch; repeatable. Default: axis 0.",
+    ),
+    click.option(
+        "--topology",
+        metavar="T",
+        help="A TPU slice, such as v5e-8, or a file with a TopologyProto.",
+    ),
+    click.option(
+        "--device-assignment",
+        metavar="FILE",
+        help="The replicas' cores, as `graphpass assign` writes them.",
+    ),
+    click.option(
+        "--cores-per-replica", type=int, metavar="K", help="TPU cores for each replica. Default: 1."
+    ),
+    click.option(
+        "--tpu-metadata",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Set an attribute of TPUReplicateMetadata; repeatable.",
+    ),
+    click.option(
+        "--devices",
+        multiple=True,
+        metavar="D1,D2",
+        help="The replicas' CPUs, GPUs or worker tasks.",
+    ),
+    click.option(
+        "--collectives", is_flag=True, help="Join CPU or GPU replicas with collective ops."
     ),
 )

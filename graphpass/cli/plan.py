@@ -12,6 +12,7 @@ from graphpass.cli.reporting import finish, reported
 @click.command("plan")
 @click.argument("model")
 @options.placing
+@options.replicating
 @options.selecting
 @options.test_data
 @options.format_option()

@@ -51,7 +51,7 @@ class _Inliner:
 
     def run(self, wanted: Callable[[Node], bool]) -> Inlined:
         pending: list[tuple[Node, tuple[str, ...]]]
-        pending = [(node, ()) for node in reversed(self.graph.nodes.values())]
+        pending = [(node, ()) for node in reversed([*self.graph.nodes.values()])]
         nodes: list[Node] = []
         stacks = {}
         total = len(pending)

@@ -157,7 +157,7 @@ def _strings_in(blob: bytes) -> Iterator[str]:
     pending = [blob]
     for content in pending:
         try:
-            fields = UnknownFieldSet(Empty.FromString(content))
+            fields: Message = UnknownFieldSet(Empty.FromString(content))
         except DecodeError:
             continue
         for field in fields:

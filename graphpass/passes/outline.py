@@ -24,11 +24,15 @@ from graphpass.ir.validate import wiring_faults
 
 
 class Call(NamedTuple):
-    """What stands for a cluster: its results, a node that marks it done, and new functions."""
+    """What stands for a cluster: its results, a node that marks it done, and new functions.
+
+    `exits` are nodes that must run, though nothing may use their results.
+    """
 
     results: Sequence[Ref]
     done: str
     functions: Sequence[Graph]
+    exits: Sequence[str] = ()
 
 
 class CallSite(NamedTuple):
@@ -106,6 +110,7 @@ def _rewrite_site(
     results: dict[Ref, Ref] = {}
     done: dict[str, str] = {}
     functions: list[Graph] = []
+    exits = dict(graph.control_results)
 
     def data(ref: Ref) -> Ref:
         return results.get(ref, ref)
@@ -119,6 +124,7 @@ def _rewrite_site(
         results.update(zip(cut.outputs, call.results, strict=True))
         done.update(dict.fromkeys(cut.home, call.done))
         functions += call.functions
+        exits |= {name: name for name in call.exits if graph.name}
 
     fetched = set() if graph.name else {ref.node for ref in site.fetched}
     nodes = []
@@ -134,7 +140,7 @@ def _rewrite_site(
         graph.with_nodes([*nodes, *builder.nodes]),
         results=tuple(result._replace(ref=data(result.ref)) for result in graph.results),
         # What moved has no effects, so nothing is lost if it runs only when its result is needed.
-        control_results={key: n for key, n in graph.control_results.items() if n not in done},
+        control_results={key: n for key, n in exits.items() if n not in done},
     )
     # An original stays where something that was not rewritten, such as training, still needs it.
     members = {name for cut in placement.cuts for name in cut.nodes}

@@ -1,17 +1,17 @@
 """The serving form: one replica, sent to whichever core is free by TPUPartitionedCall."""
 
+from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.ir import Ref
 from graphpass.passes.outline import Call, CallSite, moved_nodes, result_shapes
 from graphpass.passes.tpu_cluster import TpuFunction
 from graphpass.schema import dtypes
 
 
-def call_on_tpu(at: CallSite) -> Call:
+def call_on_tpu(metadata: ReplicateMetadata, at: CallSite) -> Call:
     graph, cut = at.placement.site.graph, at.cut
     takes = [dtypes.base(graph.dtype(ref)) for ref in cut.inputs]
     gives = [graph.dtype(ref) for ref in cut.outputs]
-    # A topology or a device assignment would tie every request to one core.
-    function = TpuFunction(at.name, cut.nodes, {"num_replicas": 1})
+    function = TpuFunction(at.name, cut.nodes, metadata.attrs())
     outside = {ref: function.input(ref.node, t) for ref, t in zip(cut.inputs, takes, strict=True)}
     body = function.finish(
         moved_nodes(graph, cut, outside), list(zip(cut.outputs, gives, strict=True))

@@ -124,7 +124,7 @@ def _emulate(
     groups = (node.op != "CollectiveReduceV2" and _rows(graph, node, 1)) or [tuple(range(count))]
     if sorted(replica for group in groups for replica in group) != list(range(count)):
         raise _refusal(node, f"has groups that do not list each of {count} replicas once")
-    results = {}
+    results: dict[int, Ref] = {}
     for group in groups:
         parts = _GROUP_OPS[node.op](graph, node, [values[replica] for replica in group], builder)
         results.update(zip(group, parts, strict=True))

@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from graphpass.analysis.plan import Cluster, HostGroup, Plan
+from graphpass.analysis.plan import Cluster, HostGroup, Plan, Tensor
+from graphpass.errors import listed
 from graphpass.render.words import counted, first, joined, percent, tally, typed
 
 
 def plan_text(plan: Plan, *, brief: bool = False) -> str:
     """With `brief`, the host's nodes are counted by reason but not named."""
+    copies = f" in {counted(plan.replicas, 'replica')}" if plan.replicas else ""
     lines = [
-        f"{plan.model}: {counted(len(plan.clusters), 'cluster')} for the {plan.target.upper()}, "
+        f"{plan.model}: {counted(len(plan.clusters), 'cluster')} for the {plan.target.upper()}{copies}, "
         f"with {percent(plan.share)} of the estimated work"
     ]
+    if plan.devices:
+        lines.append(f"devices: {listed(plan.devices)}")
     clusters = [list(_cluster_lines(cluster)) for cluster in plan.clusters[:20]]
     lines += [line for cluster in clusters for line in ("", *cluster)]
     if len(plan.clusters) > len(clusters):
@@ -36,10 +40,12 @@ def _cluster_lines(cluster: Cluster) -> Iterator[str]:
     yield f"  ops    {tally(cluster.ops)}"
     for word, tensors in (("in ", cluster.inputs), ("out", cluster.outputs)):
         yield from first(
-            [f"{t.name}: {typed(t.dtype, t.shape)}" for t in tensors], 5, f"  {word}    "
+            [f"{t.name}: {typed(t.dtype, t.shape)}{_split(t)}" for t in tensors], 5, f"  {word}    "
         )
     if cluster.variables:
         yield f"  reads  {counted(len(cluster.variables), 'variable')}"
+    if cluster.reductions:
+        yield from first(list(cluster.reductions), 5, "  joins  ")
     if cluster.after:
         path = (
             cluster.after
@@ -56,3 +62,7 @@ def _host_lines(group: HostGroup, brief: bool) -> Iterator[str]:
     if not brief:
         nodes = [f"{n.op} {n.name}{f': {n.detail}' if n.detail else ''}" for n in group.nodes]
         yield from first(nodes, 4, "    ")
+
+
+def _split(tensor: Tensor) -> str:
+    return "" if tensor.batch_axis is None else f", split on axis {tensor.batch_axis}"

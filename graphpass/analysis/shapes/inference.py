@@ -7,7 +7,7 @@ from types import MappingProxyType
 from graphpass.analysis.shapes.control_flow import CASES, IFS, WHILES, Facts, changes_shape
 from graphpass.analysis.shapes.facts import UNKNOWN, Fact
 from graphpass.analysis.shapes.site import Unknowable
-from graphpass.analysis.shapes.sweep import GIVING_UP, Sweep, Task, propagate
+from graphpass.analysis.shapes.sweep import GIVING_UP, Revise, Sweep, Task, propagate
 from graphpass.ir import Graph, MetaGraph, Ref
 
 # Following a call takes about ten Python frames; results of deeper calls are unknown.
@@ -62,15 +62,17 @@ def infer_shapes(
     given: Mapping[Ref, Fact] = MappingProxyType({}),
     *,
     recorded: bool = True,
+    revise: Revise | None = None,
 ) -> Shapes:
     """Propagate shapes and small values through `graph`, which belongs to `meta`.
 
     `given` overrides tensors; other placeholders and arguments have their declared shapes. Each
     unknown dimension gets a symbol named after its tensor, such as `x:0[1]`. With `recorded`,
     the `_output_shapes` left by the exporter fill in what the rules cannot tell; they may be
-    stale, so turn that off for a proof. Malformed nodes have unknown outputs.
+    stale, so turn that off for a proof. Malformed nodes have unknown outputs. `revise` sees each
+    node of `graph`, producers first, and has the last word on its outputs.
     """
-    return _Library(meta, recorded).analyse(graph, given)
+    return _Library(meta, recorded).analyse(graph, given, revise)
 
 
 @dataclass(eq=False)
@@ -80,10 +82,12 @@ class _Library:
     analysed: dict[str, dict[Facts | None, Shapes]] = field(default_factory=dict)
     active: list[str] = field(default_factory=list)
 
-    def analyse(self, graph: Graph, given: Mapping[Ref, Fact]) -> Shapes:
+    def analyse(
+        self, graph: Graph, given: Mapping[Ref, Fact], revise: Revise | None = None
+    ) -> Shapes:
         self.active.append(graph.name)
         try:
-            sweep = propagate(Task(self.meta, graph, given, self.recorded, self.run))
+            sweep = propagate(Task(self.meta, graph, given, self.recorded, self.run, revise))
         finally:
             self.active.pop()
         return Shapes(graph, sweep, self)

@@ -1,8 +1,9 @@
 """Propagation through one graph, producers first, repeated only while a TF1 loop is unsettled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import TypeAlias
 
 from graphpass.analysis.shapes.control_flow import FUNCTIONAL, MAX_ROUNDS, Facts, Run, follow
 from graphpass.analysis.shapes.facts import SCALAR, UNKNOWN, Fact, either, filled
@@ -14,6 +15,9 @@ from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
 
 # What a rule raises when it gives up, or meets a node with the wrong inputs or attributes.
 GIVING_UP = (ArithmeticError, AttributeError, LookupError, ModelError, TypeError, ValueError)
+
+# Given a node and the facts about its inputs and outputs, the facts to go on with.
+Revise: TypeAlias = Callable[[Node, Sequence[Fact], Sequence[Fact]], Sequence[Fact]]
 
 _MERGES = ("Merge", "RefMerge")
 _BACK_EDGES = ("NextIteration", "RefNextIteration")
@@ -30,6 +34,7 @@ class Task:
     given: Mapping[Ref, Fact]
     recorded: bool
     run: Run
+    revise: Revise | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,11 @@ def _sweep(task: Task, carried: Mapping[str, Fact]) -> Sweep:
             if task.recorded and node.op == ARG:
                 fact = filled(fact, declared_argument(node))
             facts[ref] = _named(fact, site, ref.port)
+        if task.revise is not None:
+            ports = max(len(graph.output_dtypes(name)), node.spec is None)
+            found = [facts.get(Ref(name, port), UNKNOWN) for port in range(ports)]
+            for port, fact in enumerate(task.revise(node, site.inputs, found)):
+                facts[Ref(name, port)] = _named(fact, site, port)
     return sweep
 
 

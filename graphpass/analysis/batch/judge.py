@@ -1,0 +1,163 @@
+"""Apply the rules to one node, and to everything that a call, a loop or a branch runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphpass.analysis.batch import arithmetic, movement
+from graphpass.analysis.batch.step import (
+    EXAMPLES,
+    Reduction,
+    Resized,
+    Rows,
+    Step,
+    Unsplittable,
+    batch_axis,
+    has_examples,
+    held_shape,
+    is_count,
+)
+from graphpass.analysis.eligibility import SHAPE_OPS
+from graphpass.analysis.shapes import Fact, divide, infer_shapes
+from graphpass.analysis.shapes.sweep import GIVING_UP
+from graphpass.analysis.variables import BRANCH_OPS, WHILE_OPS
+from graphpass.ir import Graph, MetaGraph, Node, Ref
+
+RULES = {**arithmetic.RULES, **movement.RULES}
+
+
+class Verdict(NamedTuple):
+    """How a node's outputs are held. `outcome` is set where the rewrite must change the node."""
+
+    facts: Sequence[Fact]
+    rows: Sequence[Rows | None]
+    outcome: Reduction | Resized | None = None
+
+
+@dataclass
+class Judge:
+    meta: MetaGraph
+    fixed: int | None
+    bodies: dict[tuple[str, tuple[Fact, ...]], list[Fact]] = field(default_factory=dict)
+
+    def node(
+        self,
+        node: Node,
+        inputs: Sequence[Fact],
+        rows: Sequence[Rows | None],
+        outputs: Sequence[Fact],
+    ) -> Verdict:
+        """Raises `Unsplittable` for a node that must see the whole batch."""
+        if not any(rows) and not any(map(is_count, inputs)):
+            return Verdict(outputs, [None] * len(outputs))
+        try:
+            return self._judged(Step(node, inputs, rows, outputs, self.fixed))
+        except (*GIVING_UP, StopIteration) as error:
+            raise Unsplittable("its operands are not as its rule expects") from error
+
+    def _judged(self, step: Step) -> Verdict:
+        node, outputs = step.node, step.outputs
+        whole = Verdict(outputs, [None] * len(outputs))
+        if node.op in ("IdentityN", "NoOp"):
+            return Verdict(outputs, step.rows)
+        if self.meta.callees(node):
+            self._functional(step)
+            return Verdict(outputs, [_rows_of(fact, 1) for fact in outputs])
+        if node.op in SHAPE_OPS:
+            if any(fact.value is None or None in fact.value for fact in outputs):
+                raise Unsplittable("the shape of its input is unknown")
+            return whole
+        if not any(step.rows) and all(batch_axis(fact) is None for fact in outputs):
+            movement.counting(step)
+            return whole
+        if node.op not in RULES:
+            raise Unsplittable(f"there is no rule for {node.op}")
+        outcome = RULES[node.op](step)
+        if isinstance(outcome, Reduction):
+            return whole._replace(outcome=outcome)
+        if isinstance(outcome, Resized):
+            return Verdict([outcome.fact], [_rows_of(outcome.fact, outcome.outer)], outcome)
+        found = [_rows_of(fact, outcome) for fact in outputs]
+        # The further outputs of a batch norm at inference are its own statistics, and scratch.
+        if not all(found[:1] if node.op.startswith("FusedBatchNorm") else found):
+            raise Unsplittable("no axis of its result is seen to be the batch")
+        return Verdict(outputs, found)
+
+    def _functional(self, step: Step) -> None:
+        node = step.node
+        if self.fixed:
+            raise Unsplittable("its functions were traced for one batch size")
+        if any(rows and rows.outer != 1 for rows in step.rows):
+            raise Unsplittable("it takes several batches end to end")
+        arguments, results = step.inputs, step.outputs
+        if node.op in BRANCH_OPS:
+            step.takes(range(1, len(arguments)), range(1, len(arguments)))
+            arguments = arguments[1:]
+        elif node.op in WHILE_OPS:
+            # What holds after the loop holds in every iteration.
+            _require_alike(arguments, results)
+            arguments = results
+        elif self.meta.callee(node) is None:
+            raise Unsplittable(f"there is no rule for {node.op}")
+        for name in self.meta.callees(node):
+            returned = self._body(self.meta.functions[name], tuple(arguments))
+            if node.op in WHILE_OPS and name == node.attr("cond"):
+                if any(is_count(fact) or batch_axis(fact) is not None for fact in returned):
+                    raise Unsplittable("how long it loops depends on the batch", mixes=True)
+            else:
+                _require_alike(returned, results)
+
+    def _body(self, function: Graph, arguments: tuple[Fact, ...]) -> list[Fact]:
+        """The facts about a function's results, if all of it is row-wise."""
+        if (function.name, arguments) in self.bodies:
+            return self.bodies[function.name, arguments]
+        given = dict(zip(map(Ref, function.args), arguments, strict=True))
+        rows = {ref: _rows_of(fact, 1) for ref, fact in given.items()}
+
+        def revise(node: Node, inputs: Sequence[Fact], outputs: Sequence[Fact]) -> Sequence[Fact]:
+            if Ref(node.name) in given:
+                return outputs
+            try:
+                verdict = self.node(node, inputs, [rows.get(ref) for ref in node.inputs], outputs)
+                if verdict.outcome is not None:
+                    raise Unsplittable("it reduces over the batch", mixes=True)
+            except Unsplittable as error:
+                path = f"{function.name} > {node.name} ({node.op}): {error}"
+                raise Unsplittable(path, mixes=error.mixes) from error
+            rows.update(zip(node.outputs(), verdict.rows, strict=False))
+            return verdict.facts
+
+        shapes = infer_shapes(self.meta, function, given, recorded=False, revise=revise)
+        if any((found := rows.get(result.ref)) and found.outer != 1 for result in function.results):
+            raise Unsplittable(f"{function.name} returns several batches end to end")
+        returned = [shapes[result.ref] for result in function.results]
+        self.bodies[function.name, arguments] = returned
+        return returned
+
+
+def _rows_of(fact: Fact, outer: int) -> Rows | None:
+    axis, shape = batch_axis(fact), held_shape(fact) or ()
+    if axis is None:
+        return None
+    rest = (divide(shape[axis], EXAMPLES), *shape[axis + 1 :], fact.length)
+    if any(map(has_examples, rest)) or divide(shape[axis], outer) is None:
+        raise Unsplittable("it pairs each row of the batch with each other row", mixes=True)
+    return Rows(axis, outer, len(shape))
+
+
+def _require_alike(facts: Sequence[Fact], wanted: Sequence[Fact]) -> None:
+    """Require that what goes into a loop, or comes out of a function, is held as was assumed."""
+    for fact, other in zip(facts, wanted, strict=True):
+        axis = batch_axis(other)
+        if axis is not None and movement.is_open_list(fact, axis):
+            continue
+        if _footprint(fact) != _footprint(other):
+            raise Unsplittable("the batch does not keep its place from input to result")
+
+
+def _footprint(fact: Fact) -> list[dict[int, object]]:
+    """Where the number of examples stands in a tensor's shape and in its value."""
+    return [
+        {index: dim for index, dim in enumerate(dims or ()) if has_examples(dim)}
+        for dims in (held_shape(fact), fact.value)
+    ]

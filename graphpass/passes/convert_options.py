@@ -1,0 +1,131 @@
+"""The options of a conversion, checked against each other."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from graphpass.analysis.batch import BatchAxes
+from graphpass.analysis.selection import Selection
+from graphpass.devices.assignment import assign_devices, load_assignment
+from graphpass.devices.hosts import replica_devices
+from graphpass.devices.metadata import DEPRECATED, ReplicateMetadata
+from graphpass.devices.topology import load_topology
+from graphpass.errors import OptionError, listed, printable
+
+TARGETS = ("tpu", "cpu", "gpu")
+MAX_REPLICAS = 16_384
+
+_FLAGS = {
+    "num_replicas": "--replicas",
+    "num_cores_per_replica": "--cores-per-replica",
+    "topology": "--topology",
+    "device_assignment": "--device-assignment",
+}
+_SWITCHES = (
+    "use_tpu",
+    "allow_soft_placement",
+    "use_spmd_for_xla_partitioning",
+    "use_shardy_partitioner",
+)
+_SETTABLE = (*_SWITCHES, "step_marker_location", "host_compute_core", "matrix_precision")
+
+
+@dataclass(frozen=True)
+class ConvertOptions:
+    """What decides the plan. Raises `OptionError` for values that no model could accept."""
+
+    target: str
+    selection: Selection
+    functions: tuple[str, ...] = ()
+    keep_on_host: tuple[str, ...] = ()
+    min_share: float = 0.0
+    replicas: int | None = None
+    batch_axes: BatchAxes = field(default_factory=dict)
+    topology: str | os.PathLike[str] | None = None
+    device_assignment: str | os.PathLike[str] | None = None
+    cores_per_replica: int | None = None
+    tpu_metadata: Mapping[str, Any] = field(default_factory=dict)
+    devices: tuple[str, ...] = ()
+    collectives: bool = False
+
+    def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise OptionError(
+                f"--target is {printable(self.target)}; choose from {listed(TARGETS)}"
+            )
+        if not 0 <= self.min_share <= 1:
+            raise OptionError(f"--min-share is {self.min_share}; give a fraction such as 0.8")
+        if self.replicas is not None and not 1 <= self.replicas <= MAX_REPLICAS:
+            raise OptionError(f"--replicas is {self.replicas}; give 1 to {MAX_REPLICAS:,}")
+        for_tpu = {
+            "--topology": self.topology,
+            "--device-assignment": self.device_assignment,
+            "--cores-per-replica": self.cores_per_replica is not None,
+            "--tpu-metadata": self.tpu_metadata,
+        }
+        for_hosts = {"--devices": self.devices, "--collectives": self.collectives}
+        for flag, value in (for_hosts if self.target == "tpu" else for_tpu).items():
+            if value:
+                raise OptionError(f"{flag} does not apply to --target {self.target}; leave it out")
+        for flag, value in {**for_tpu, "--batch-axis": self.batch_axes}.items():
+            if value and flag != "--tpu-metadata" and self.count is None:
+                raise OptionError(f"{flag} belongs to the replicated form; add --replicas N")
+
+    @property
+    def count(self) -> int | None:
+        """How many replicas there are; None for the TPU serving form."""
+        if self.target != "tpu":
+            return len(self.host_devices)
+        return self.metadata.num_replicas if self.replicas or self.device_assignment else None
+
+    @cached_property
+    def host_devices(self) -> tuple[str, ...]:
+        kind = self.target.upper()
+        return () if kind == "TPU" else replica_devices(kind, self.replicas, self.devices)
+
+    @cached_property
+    def metadata(self) -> ReplicateMetadata:
+        """The attributes of each TPU cluster."""
+        metadata = ReplicateMetadata(num_replicas=self.replicas or 1)
+        cores = 1 if self.cores_per_replica is None else self.cores_per_replica
+        if self.topology is None and (self.device_assignment or cores != 1):
+            flag = "--device-assignment" if self.device_assignment else "--cores-per-replica"
+            raise OptionError(f"{flag} needs --topology, such as v5e-8, to find its cores in")
+        if self.topology is not None and self.device_assignment:
+            assignment = load_assignment(self.device_assignment, load_topology(self.topology))
+            for noun, asked, has in (
+                ("replicas", self.replicas, assignment.replicas),
+                ("cores-per-replica", self.cores_per_replica, assignment.cores_per_replica),
+            ):
+                if asked not in (None, has):
+                    raise OptionError(
+                        f"--{noun} is {asked}, but {printable(self.device_assignment)} assigns "
+                        f"{has}; make one that fits with `graphpass assign`"
+                    )
+            metadata = metadata.with_assignment(assignment)
+        elif self.topology is not None and self.replicas:
+            topology = load_topology(self.topology)
+            metadata = metadata.with_assignment(assign_devices(topology, self.replicas, cores))
+        metadata = replace(
+            metadata, use_spmd_for_xla_partitioning=metadata.num_cores_per_replica > 1
+        )
+        for key, value in self.tpu_metadata.items():
+            metadata = _with_attribute(metadata, key, value)
+        metadata.attrs()
+        return metadata
+
+
+def _with_attribute(metadata: ReplicateMetadata, key: str, value: Any) -> ReplicateMetadata:
+    if key not in _SETTABLE:
+        cause = DEPRECATED.get(key) or (key in _FLAGS and f"set by {_FLAGS[key]}")
+        step = f"it is {cause}" if cause else f"choose from {listed(_SETTABLE)}"
+        raise OptionError(f"--tpu-metadata cannot set {printable(key)}; {step}")
+    if key == "matrix_precision":
+        return metadata.with_precision(str(value).lower())
+    if key in _SWITCHES and isinstance(value, str):
+        value = {"true": True, "false": False}.get(value.lower(), value)
+    elif key == "host_compute_core":
+        value = tuple(value.split(",") if isinstance(value, str) else value)
+    return replace(metadata, **{key: value})

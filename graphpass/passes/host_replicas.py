@@ -1,0 +1,61 @@
+"""The replicated form for CPUs, GPUs and workers: one function, called once on each device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphpass.devices.hosts import REPLICA_ATTR
+from graphpass.ir import Graph, Ref
+from graphpass.ir.edit import Builder, Names
+from graphpass.passes.collectives import Collectives
+from graphpass.passes.mirrors import Mirrors, add_call, is_weight
+from graphpass.passes.outline import Call, CallSite
+from graphpass.passes.replica_body import ReplicaBody, Tally
+from graphpass.passes.replicate import PLAIN_JOINS, Replication
+
+
+@dataclass
+class HostCaller:
+    """Builds the calls of every cluster of one model; `key` is a digest of that model."""
+
+    devices: Sequence[str]
+    key: str
+    collectives: Collectives | None
+    mirrors: list[Mirrors] = field(default_factory=list)
+
+    def __call__(self, at: CallSite) -> Call:
+        site, cut = at.placement.site, at.cut
+        host = Replication(at, len(self.devices))
+        weights = [r for r in cut.inputs if is_weight(site, r) and not at.placement.rows(r)]
+        mirrors = Mirrors(site, at.name, self.key, weights, self.devices)
+        waits, functions = list(at.controls), list[Graph]()
+        if weights:
+            ready, functions = mirrors.ensure(at.builder.within("weights"))
+            waits.append(ready)
+            self.mirrors.append(mirrors)
+
+        builder = Builder(Names(cut.nodes))
+        dealt = [d for d in host.inputs if d.ref not in mirrors.index]
+        outside = {d.ref: builder.argument(d.ref.node, d.dtype) for d in dealt}
+        counts = [builder.argument(d.ref.node, d.dtype) for d in host.tally]
+        outside |= {weight: mirrors.read(builder, weight) for weight in weights}
+        ReplicaBody(at.placement, builder, Tally(*counts) if counts else None).add(cut, outside)
+        body = builder.function(at.name, [(ref, site.graph.dtype(ref)) for ref in cut.outputs])
+
+        calls = [
+            add_call(
+                Builder(at.builder.names, at.builder.scope, device, at.builder.nodes),
+                body,
+                [d.tensors[index % len(d.tensors)] for d in (*dealt, *host.tally)],
+                waits,
+                f"replica_{index}",
+                **{REPLICA_ATTR: index},
+            ).node
+            for index, device in enumerate(self.devices)
+        ]
+        outputs = [[Ref(call, port) for call in calls] for port in range(len(cut.outputs))]
+        done = at.builder.add("NoOp", name="done", controls=calls).node
+        if self.collectives is None:
+            return Call(host.results(outputs, PLAIN_JOINS), done, [body, *functions])
+        self.collectives.started = []
+        results = host.results(outputs, self.collectives.joins)
+        return Call(results, done, [body, *functions], self.collectives.started)

@@ -1,0 +1,178 @@
+"""Keep a copy of each read-only weight on each device, so that it is sent only once.
+
+A variable is known by its device and its shared name. So a VarHandleOp inside a function finds
+the copy of whichever device the function is called on, and one function serves all replicas.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+from graphpass.analysis.sites import Site
+from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.ir.attrs import encode_attr
+from graphpass.ir.edit import Builder, Names
+from graphpass.schema import dtypes
+
+
+def is_weight(site: Site, ref: Ref) -> bool:
+    """Whether a cluster's input is a read-only variable, a read of one, or a captured constant."""
+    node = site.graph.nodes[ref.node]
+    while node.op == "Identity" and not node.controls and Ref(node.name) not in site.fed:
+        node = site.graph.nodes[node.inputs[0].node]
+    return node.name in site.read_only and Ref(node.name) not in site.fed
+
+
+def add_call(
+    builder: Builder,
+    function: Graph,
+    inputs: Sequence[Ref] = (),
+    controls: Sequence[str] = (),
+    name: str = "",
+    **marks: int,
+) -> Ref:
+    return builder.add(
+        "StatefulPartitionedCall",
+        *inputs,
+        name=name,
+        controls=controls,
+        Tin=[function.nodes[arg].attr("T") for arg in function.args],
+        Tout=[result.dtype for result in function.results],
+        f=function.name,
+        **marks,
+    )
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    """The copies of one cluster's weights. `key` sets them apart from every other model's."""
+
+    site: Site
+    name: str
+    key: str
+    weights: Sequence[Ref]
+    devices: Sequence[str]
+
+    @cached_property
+    def index(self) -> dict[Ref, int]:
+        return {weight: index for index, weight in enumerate(self.weights)}
+
+    def read(self, builder: Builder, weight: Ref) -> Ref:
+        """What stands for a weight inside the cluster's function: a handle, or a value."""
+        handle = self._handle(builder, self.index[weight])
+        if self._taken(weight) == dtypes.RESOURCE:
+            return handle
+        return builder.add("ReadVariableOp", handle, dtype=self._held(weight))
+
+    def ensure(self, builder: Builder) -> tuple[str, list[Graph]]:
+        """Add nodes that copy the weights unless every device has them; name the last one."""
+        check, store = self._check(), self._store()
+        send = self._send(store)
+        branches = [self._branch("skip", None), self._branch("fill", send)]
+        present = [add_call(builder.within("check", d), check) for d in self.devices]
+        done = builder.add(
+            "If",
+            reduce(lambda a, b: builder.add("LogicalAnd", a, b), present),
+            *self.weights,
+            Tcond=dtypes.BOOL,
+            Tin=list(map(self._taken, self.weights)),
+            Tout=[dtypes.BOOL],
+            then_branch=branches[0].name,
+            else_branch=branches[1].name,
+            _lower_using_switch_merge=True,
+        )
+        ready = builder.add("Identity", done, name="ready", T=dtypes.BOOL)
+        return ready.node, [check, store, send, *branches]
+
+    def forget(self) -> Graph:
+        """A function that makes the next request copy the weights to its device anew."""
+        builder = Builder(Names())
+        destroyed = builder.add("DestroyResourceOp", self._flag(builder), ignore_lookup_error=True)
+        return builder.function(f"{self.name}_forget", [], [destroyed.node])
+
+    def _check(self) -> Graph:
+        builder = Builder(Names())
+        present = builder.add("VarIsInitializedOp", self._flag(builder))
+        return builder.function(f"{self.name}_check", [(present, dtypes.BOOL)])
+
+    def _store(self) -> Graph:
+        builder = Builder(Names())
+        values = [builder.argument("value", self._held(weight)) for weight in self.weights]
+        writes = [
+            builder.add(
+                "AssignVariableOp", self._handle(builder, i), value, dtype=self._held(weight)
+            ).node
+            for i, (weight, value) in enumerate(zip(self.weights, values, strict=True))
+        ]
+        # The flag goes last, so that a request which sees it finds every weight.
+        one = builder.constant(1, dtypes.FLOAT32)
+        flag = builder.add(
+            "AssignVariableOp", self._flag(builder), one, controls=writes, dtype=dtypes.FLOAT32
+        )
+        return builder.function(f"{self.name}_store", [], [*writes, flag.node])
+
+    def _send(self, store: Graph) -> Graph:
+        builder = Builder(Names())
+        values = [
+            builder.add("ReadVariableOp", arg, dtype=self._held(weight))
+            if self._taken(weight) == dtypes.RESOURCE
+            else arg
+            for weight, arg in zip(self.weights, self._arguments(builder), strict=True)
+        ]
+        calls = [add_call(builder.within("store", d), store, values).node for d in self.devices]
+        # Inlined, each later request would still tell each device of each weight not sent.
+        attrs = {"_noinline": encode_attr(True)}
+        return replace(builder.function(f"{self.name}_send", [], calls), attrs=attrs)
+
+    def _branch(self, name: str, send: Graph | None) -> Graph:
+        builder = Builder(Names())
+        args = self._arguments(builder)
+        calls = [add_call(builder, send, args).node] if send else []
+        done = builder.add(
+            "Identity", builder.constant(True, dtypes.BOOL), controls=calls, T=dtypes.BOOL
+        )
+        return builder.function(f"{self.name}_{name}", [(done, dtypes.BOOL)], calls)
+
+    def _arguments(self, builder: Builder) -> list[Ref]:
+        return [builder.argument("weight", self._taken(weight)) for weight in self.weights]
+
+    def _taken(self, weight: Ref) -> int:
+        return dtypes.base(self.site.graph.dtype(weight))
+
+    def _held(self, weight: Ref) -> int:
+        return self.site.variables.get(weight.node, self._taken(weight))
+
+    def _handle(self, builder: Builder, index: int) -> Ref:
+        dtype, shared = self._held(self.weights[index]), f"{self.name}_{self.key}_{index}"
+        return builder.add(
+            "VarHandleOp", name="mirror", dtype=dtype, shape=None, shared_name=shared
+        )
+
+    def _flag(self, builder: Builder) -> Ref:
+        shared = f"{self.name}_{self.key}_present"
+        return builder.add(
+            "VarHandleOp", name="present", dtype=dtypes.FLOAT32, shape=(), shared_name=shared
+        )
+
+
+def with_forgetting(
+    meta: MetaGraph, mirrors: Sequence[Mirrors], writers: Sequence[str]
+) -> MetaGraph:
+    """`meta`, where each of the top-level `writers` first makes the devices drop their copies.
+
+    Workers outlive a session, so without this a restore would leave the old weights in use.
+    """
+    writers = [name for name in writers if name in meta.graph.nodes]
+    if not mirrors or not writers:
+        return meta
+    builder = Builder(Names(meta.graph.nodes), "graphpass_forget/")
+    functions = [mirror.forget() for mirror in mirrors]
+    calls = [
+        add_call(builder.within(mirror.name, device), function).node
+        for mirror, function in zip(mirrors, functions, strict=True)
+        for device in mirror.devices
+    ]
+    forgotten = builder.add("NoOp", controls=calls).node
+    nodes: dict[str, Node] = dict(meta.graph.nodes)
+    nodes |= {n: replace(nodes[n], controls=(*nodes[n].controls, forgotten)) for n in writers}
+    return meta.with_graphs([meta.graph.with_nodes([*nodes.values(), *builder.nodes]), *functions])

@@ -1,0 +1,85 @@
+"""What all replicated forms share: deal the inputs out, run the replicas, join the results."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from graphpass.analysis.batch import Rows
+from graphpass.ir import Ref
+from graphpass.ir.edit import Builder, identity
+from graphpass.passes.combine import combine
+from graphpass.passes.outline import CallSite, result_shapes
+from graphpass.passes.replica_body import Tally, reductions_in
+from graphpass.passes.shards import Shards
+from graphpass.schema import dtypes
+
+
+class Dealt(NamedTuple):
+    """One input of a cluster: a tensor for each replica, or one for them all."""
+
+    ref: Ref
+    dtype: int
+    tensors: Sequence[Ref]
+
+
+class Joins(NamedTuple):
+    """How replicas meet. Both take the builder, each replica's tensor and the dtype."""
+
+    concatenate: Callable[[Builder, Sequence[Ref], int, int], Ref]
+    """Also takes the axis."""
+    reduce: Callable[[Builder, Sequence[Ref], int, str], Ref]
+    """Also takes Add, Mul, Max or Min."""
+
+
+def _concatenate(builder: Builder, parts: Sequence[Ref], dtype: int, axis: int) -> Ref:
+    return builder.add("ConcatV2", *parts, builder.constant(axis), N=len(parts), T=dtype)
+
+
+PLAIN_JOINS = Joins(_concatenate, lambda b, parts, dtype, how: combine(b, how, parts, dtype))
+
+
+class Replication:
+    """The host side of one replicated cluster."""
+
+    def __init__(self, at: CallSite, replicas: int) -> None:
+        self._at, self._replicas = at, replicas
+        graph, splitting = at.placement.site.graph, at.placement.splitting
+        self._shards = None
+        if splitting is not None:
+            sources = [(s, graph.dtype(s.ref)) for s in splitting.sources_of(at.cut.inputs)]
+            self._shards = Shards(at.builder.within("batch"), replicas, sources)
+        self.inputs = [self._deal(ref, dtypes.base(graph.dtype(ref))) for ref in at.cut.inputs]
+        self.tally: list[Dealt] = []
+        if self._shards is not None and reductions_in(at.placement, at.cut):
+            real = [self._shards.real(replica) for replica in range(replicas)]
+            values = ([self._shards.total], [self._shards.each], real)
+            names = (Ref(f"{field}_examples") for field in Tally._fields)
+            self.tally = [Dealt(n, dtypes.INT32, v) for n, v in zip(names, values, strict=True)]
+
+    def _deal(self, ref: Ref, dtype: int) -> Dealt:
+        tensor, rows = self._at.resolve(ref), self._at.placement.rows(ref)
+        if self._shards is None or rows is None:
+            return Dealt(ref, dtype, [tensor])
+        return Dealt(ref, dtype, self._shards.deal(tensor, dtype, rows))
+
+    def results(self, outputs: Sequence[Sequence[Ref]], joins: Joins = PLAIN_JOINS) -> list[Ref]:
+        """The cluster's results, given for each of them every replica's tensor."""
+        at = self._at
+        builder, graph = at.builder.within("join"), at.placement.site.graph
+        reductions = reductions_in(at.placement, at.cut)
+        shapes = result_shapes(at.placement, at.cut.outputs)
+        results = []
+        for ref, parts, shape in zip(at.cut.outputs, outputs, shapes, strict=True):
+            dtype, result = graph.dtype(ref), parts[0]
+            if rows := at.placement.rows(ref):
+                result = self._collect(
+                    joins.concatenate(builder, parts, dtype, rows.axis), dtype, rows
+                )
+            elif ref.node in at.placement.clustering.barriers:
+                result = joins.reduce(builder, parts, dtype, reductions[ref.node].how)
+            name = builder.names.fresh(f"{builder.scope}result")
+            builder.nodes.append(identity(name, [result], [dtype], _output_shapes=[shape]))
+            results.append(Ref(name))
+        return results
+
+    def _collect(self, joined: Ref, dtype: int, rows: Rows) -> Ref:
+        return joined if self._shards is None else self._shards.collect(joined, dtype, rows)
