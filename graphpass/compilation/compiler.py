@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from graphpass.compilation.programs import Programs
+from graphpass.compilation.programs import Programs, nodes_of
 from graphpass.compilation.requests import Requests
 from graphpass.compilation.result import Compilation, MaxBatch, Program, Status
 from graphpass.compilation.signature import SignatureCompiler
@@ -136,6 +136,4 @@ def _warnings(
 
 
 def _has_loop(meta: MetaGraph, cluster: TpuCluster) -> bool:
-    nodes = [cluster.graph.nodes[name] for name in cluster.members]
-    nodes += [n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()]
-    return any(node.op in ("While", "StatelessWhile", "XlaWhile") for node in nodes)
+    return any(n.op in ("While", "StatelessWhile", "XlaWhile") for n in nodes_of(meta, cluster))

@@ -1,12 +1,12 @@
-"""Taking one launch of a cluster through TensorFlow's lowering and the TPU compiler."""
+"""Taking one launch of a cluster through TensorFlow's bridge and lowering, and the TPU compiler."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graphpass.compilation import diagnosis
 from graphpass.compilation.launches import Launch
-from graphpass.compilation.result import Program, Status, in_binary_units
+from graphpass.compilation.result import Program, in_binary_units
 from graphpass.compilation.target import placement
 from graphpass.devices.clusters import TpuCluster
 from graphpass.devices.metadata import ReplicateMetadata
@@ -15,17 +15,12 @@ from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Node, make_node
 from graphpass.ir.tensors import constant_tensor, tensor_shape
 from graphpass.runtime import ChildError, ChildLostError
-from graphpass.runtime.compilers import Argument, lower_to_xla
+from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.runtime.tpu import TpuCompiler
 from graphpass.schema import dtypes
 from graphpass.verify import excerpts
 from graphpass.verify.tpu_checks import xla_obstacle
 from graphpass.verify.wiring import partitioned_calls
-
-_OUT_OF_HBM = re.compile(r"RESOURCE_EXHAUSTED.*?hbm", re.IGNORECASE | re.DOTALL)
-_NEEDED = re.compile(r"(?:Used |required[^(]*\(|Allocation \(size=)([\d.]+)([KMGTP]?)")
-_NODE = re.compile(r"\(node ([^\s)]+)\)|op_name=\"([^\"]+)\"|loc\(\"([^\"]+)\"")
-_MAX_PROBLEM = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +33,7 @@ class Programs:
     hbm_limit: int
     timeout: float
     _known: dict[Any, Program] = field(default_factory=dict)
+    _bridged: dict[tuple[str, str], ChildError | None] = field(default_factory=dict)
 
     def of(self, launch: Launch, announce: Callable[[], None]) -> Program:
         """The outcome for a launch, without the fields that describe the request.
@@ -63,6 +59,8 @@ class Programs:
         except OptionError as error:
             return replace(program, node=cluster.metadata.name, problem=str(error))
         program = replace(program, device_ids=devices)
+        if refusal := self._bridge_refusal(cluster, sum(map(len, devices))):
+            return _refused(program, refusal, nodes_of(self.meta, cluster))
         meta, cluster = _with_stock_ops(self.meta, cluster)
         if obstacle := xla_obstacle(meta, cluster) or _obstacle(launch, metadata):
             return replace(program, status="not-checked", problem=obstacle)
@@ -74,6 +72,17 @@ class Programs:
                 return replace(program, status="not-checked", problem=problem)
             return _refused(program, error)
         return self._compile(program, hlo, metadata.matrix_precision or "default")
+
+    def _bridge_refusal(self, cluster: TpuCluster, cores: int) -> ChildError | None:
+        """The lowering below uses the CPU's XLA kernels, which take ops that a TPU's do not."""
+        key = (cluster.graph.name, cluster.name)
+        if key not in self._bridged:
+            self._bridged[key] = None
+            try:
+                run_bridge(excerpts.with_boundary(self.meta, cluster), cores, self.timeout)
+            except ChildError as error:
+                self._bridged[key] = type(error)(f"TensorFlow's TPU bridge: {error}")
+        return self._bridged[key]
 
     def _lower(self, meta: MetaGraph, launch: Launch) -> bytes:
         body = excerpts.body(meta, launch.cluster, weights_as_inputs=True)
@@ -91,11 +100,9 @@ class Programs:
         try:
             figures = self.compiler.compile(hlo, program.device_ids, precision)
         except ChildError as error:
-            if not _OUT_OF_HBM.match(str(error)):
+            if not diagnosis.is_out_of_hbm(str(error)):
                 return _refused(program, error)
-            match = _NEEDED.search(str(error))
-            size = float(match[1]) * 1024 ** " KMGTP".index(match[2] or " ") if match else None
-            return self._too_large(replace(program, hbm_bytes=None if size is None else int(size)))
+            return self._too_large(replace(program, hbm_bytes=diagnosis.hbm_needed(str(error))))
         program = replace(
             program,
             status="compiled",
@@ -115,6 +122,14 @@ class Programs:
         return replace(program, status="too-large", problem=problem)
 
 
+def nodes_of(meta: MetaGraph, cluster: TpuCluster) -> list[Node]:
+    """The cluster's nodes, and those of the functions that they run."""
+    nodes = [cluster.graph.nodes[name] for name in cluster.members]
+    return nodes + [
+        n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()
+    ]
+
+
 def _obstacle(launch: Launch, metadata: ReplicateMetadata) -> str | None:
     if metadata.num_cores_per_replica > 1 and not metadata.use_spmd_for_xla_partitioning:
         return "it has a program for each core, which only TensorFlow's TPU runtime can compile"
@@ -124,17 +139,13 @@ def _obstacle(launch: Launch, metadata: ReplicateMetadata) -> str | None:
     return None
 
 
-def _refused(program: Program, error: ChildError) -> Program:
-    status: Status = "failed"
-    problem = " ".join(str(error).split())
+def _refused(program: Program, error: ChildError, nodes: Iterable[Node] = ()) -> Program:
     if isinstance(error, ChildLostError):
-        status, problem = (
-            "not-checked",
-            problem + "; try a longer --timeout" * ("answer" in problem),
-        )
-    match = _NODE.search(problem)
-    node = next(filter(None, match.groups())) if match else None
-    return replace(program, status=status, node=node, problem=problem[:_MAX_PROBLEM])
+        step = "; try a longer --timeout" if "no answer" in str(error) else ""
+        return replace(program, status="not-checked", problem=f"{error}{step}")
+    return replace(
+        program, node=diagnosis.node(str(error), nodes), problem=diagnosis.cause(str(error))
+    )
 
 
 def _with_stock_ops(meta: MetaGraph, cluster: TpuCluster) -> tuple[MetaGraph, TpuCluster]:

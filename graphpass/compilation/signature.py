@@ -51,7 +51,9 @@ class SignatureCompiler:
         programs = self._compiled(batch, *self._launches(batch))
         # A fault in the metadata leaves a program without devices, and is not the request's.
         suspect = [p for p in programs if p.status == "failed" and p.device_ids]
-        if suspect and (cause := self._refusal(batch)):
+        # What is too large for the chip may be too large for this machine as well.
+        is_small = all(p.status != "too-large" for p in programs)
+        if suspect and is_small and (cause := self._refusal(batch)):
             problem = (
                 f"the model refuses this request on a CPU too ({cause}); "
                 "pass a --shape, --test-batches or --feed that it accepts"

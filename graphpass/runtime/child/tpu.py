@@ -26,6 +26,7 @@ _ENVIRONMENT = {
 # CompileOptionsProto.matrix_unit_operand_precision, which Python cannot set by name: field 10.
 _PRECISION_FIELDS = {"tensor_float32": b"\x50\x01", "float32": b"\x50\x02"}
 _MAX_CAUSE = 4000
+_ROUNDING_MARGIN = 200
 
 
 class Jobs:
@@ -98,14 +99,27 @@ def _compile(
         program = devices[0].client.compile(module, used, compile_options(device_ids, precision))
     memory, cost = program.get_compiled_memory_stats(), program.cost_analysis()
     data = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    # The compiler gives a negative cost for what it cannot count.
-    flops, seconds = (cost.get(key, -1) for key in ("flops", "optimal_seconds"))
+    flops = cost.get("flops", -1)
+    uncounted = sum(module.to_string().count(" custom-call(") for module in program.hlo_modules())
     return Figures(
-        max(memory.peak_memory_in_bytes, data) + memory.generated_code_size_in_bytes,
+        # Not `peak_memory_in_bytes`, which also counts buffers in the core's own memory.
+        data + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes,
         memory.argument_size_in_bytes,
         flops if flops >= 0 else None,
-        seconds if seconds > 0 else None,
+        estimated_seconds(cost.get("optimal_seconds", 0), uncounted),
     )
+
+
+def estimated_seconds(total: float, uncounted: int) -> float | None:
+    """The estimate behind XLA's float32 sum, in which each custom call counts as -1 second.
+
+    None when the sum does not show that many, or when they have rounded the rest away.
+    """
+    seconds = total + uncounted
+    if not uncounted:
+        return seconds if seconds > 0 else None
+    noise = _ROUNDING_MARGIN * float(np.spacing(np.float32(uncounted)))
+    return seconds if noise < seconds < 1 else None
 
 
 def _drop_copies(module: Any) -> None:

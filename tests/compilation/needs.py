@@ -1,0 +1,9 @@
+"""The mark of tests that need the TPU compiler."""
+
+import pytest
+
+from graphpass.runtime.tpu import is_installed
+
+needs_compiler = pytest.mark.skipif(
+    not is_installed(), reason="the extra tpu-compiler is absent; its wheels are for x86-64 Linux"
+)
