@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -42,7 +43,7 @@ def _steps(rng: random.Random) -> list[Callable[[Any, Any], Any]]:
         return rng.random() < 0.5
 
     def reshape(a: Any, b: Any) -> Any:
-        dims = [d if d is not None and flag() else tf.shape(a)[i] for i, d in enumerate(a.shape)]
+        dims = [d if flag() and d is not None else tf.shape(a)[i] for i, d in enumerate(a.shape)]
         at = rng.randrange(len(dims))
         dims[at : at + 2] = rng.choice(
             [[-1], [-1, 2], [2, -1], dims[at : at + 2][::-1], [size(b), -1]]
@@ -111,15 +112,25 @@ def _steps(rng: random.Random) -> list[Callable[[Any, Any], Any]]:
 
 def random_graph(rng: random.Random, batch: int | None) -> tuple[Any, list[str]]:
     """A GraphDef and its outputs. It computes in float64, so that no comparison tips over."""
+    steps = _steps(rng)
     with tf.Graph().as_default() as graph:
         tensors = [tf.compat.v1.placeholder(tf.float64, (batch, *s), n) for n, s in INPUTS.items()]
         tensors.append(tf.matmul(tensors[1], np.linspace(-1, 1, 36).reshape(6, 6)))
-        steps = _steps(rng)
-        while len(tensors) < 13:
-            with contextlib.suppress(ValueError, TypeError, IndexError):
-                made = rng.choice(steps)(rng.choice(tensors[-4:]), rng.choice(tensors))
-                if made.shape.rank is not None and made.shape.rank <= 4:
-                    tensors.append(made)
+    # Each step is first tried on values, since building it does not show that it can run.
+    values = [tf.ones((batch or 5, *t.shape[1:]), tf.float64) for t in tensors]
+    while len(tensors) < 13:
+        step, count = rng.choice(steps), len(tensors)
+        a, b = rng.randrange(count - 4, count), rng.randrange(count)
+        state = rng.getstate()
+        with contextlib.suppress(ValueError, TypeError, IndexError, tf.errors.OpError):
+            value = step(values[a], values[b])
+            rng.setstate(state)
+            with graph.as_default():
+                made = step(tensors[a], tensors[b])
+            if made.shape.is_compatible_with(value.shape) and made.shape.rank <= 4:
+                tensors.append(made)
+                values.append(value)
+    with graph.as_default():
         outputs = [
             tf.identity(t).name for t in (tensors[3], *rng.sample(tensors[4:], 2), tensors[-1])
         ]
@@ -142,9 +153,11 @@ def check(seed: int) -> Counter[str]:
     original, outputs = random_graph(rng, fixed)
     form = FORMS[seed % len(FORMS)]
     try:
-        result = graphpass.convert(
-            original, outputs=outputs, replicas=replicas, verify=False, **form
-        )
+        # These graphs are too small for any cluster but the largest to be worth its transfer.
+        with mock.patch("graphpass.analysis.placement.WORK_PER_BYTE", 0):
+            result = graphpass.convert(
+                original, outputs=outputs, replicas=replicas, verify=False, **form
+            )
     except graphpass.NotApplicableError:
         return Counter(refused=1)
     model = graphpass.lower(result.model).model if form["target"] == "tpu" else result.model
@@ -154,7 +167,7 @@ def check(seed: int) -> Counter[str]:
         reductions=sum(len(cluster.reductions) for cluster in result.plan.clusters),
     )
     # The last two give the inputs different batch sizes, which broadcasting may allow.
-    batches = [(n,) * 3 for n in (1, replicas - 1, replicas, 6, 2 * replicas + 1, 0)]
+    batches = [(n,) * 3 for n in (1, replicas - 1, replicas, 5, 2 * replicas + 1, 0)]
     batches = [(fixed,) * 3] if fixed else [*batches, (5, 1, 5), (1, 4, 6)]
     values = np.random.default_rng(seed)
     with _session(original) as before, _session(model.to_graph_def()) as after:
