@@ -1,9 +1,10 @@
 """Convert and verify every model of the corpus, and print what became of each.
 
-    python -m tools.corpus_table [NAME ...]
+    python -m tools.corpus_table [--target cpu --replicas 3 [--collectives]] [NAME ...]
 
 Exits 1 if a model that runs fails verification or misses its publishers' outputs, or if one with
-a matrix product or a convolution outside TF1 control flow is refused.
+a matrix product or a convolution outside TF1 control flow is refused. With replicas, that
+holds only for models whose batch is known to split.
 """
 
 import argparse
@@ -46,8 +47,9 @@ def must_convert(entry: dict[str, Any]) -> bool:
 
 
 def reproduces_expected(entry: dict[str, Any], converted: graphpass.Model) -> bool:
+    """`run_model` lowers a TPU model first."""
     feed = CORPUS / entry["expected"]["input"]
-    found = run_model(graphpass.lower(converted).model, VerifyOptions(selection(entry), feed))
+    found = run_model(converted, VerifyOptions(selection(entry), feed))
     atol = entry.get("expected_atol") or 1e-5
     with np.load(CORPUS / entry["expected"]["output"]) as expected:
         return all(
@@ -70,7 +72,8 @@ def convert_row(entry: dict[str, Any], **options: Any) -> Row:
         )
     except graphpass.GraphpassError as error:
         refused = isinstance(error, graphpass.NotApplicableError)
-        sound = not entry["runs_in_tf"] or (refused and not must_convert(entry))
+        splits = not options.get("replicas") or entry.get("splits_by_batch")
+        sound = not entry["runs_in_tf"] or (refused and not (splits and must_convert(entry)))
         note = str(error).removeprefix(str(CORPUS / entry["path"])).lstrip(": ")
         return Row(name, sound, "refused" if refused else "failed", note=note)
     sound, note, outcome = True, "it does not run in stock TensorFlow", "converted"
@@ -87,14 +90,18 @@ def convert_row(entry: dict[str, Any], **options: Any) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    names = parser.parse_args().names
+    parser.add_argument("--target", default="tpu")
+    parser.add_argument("--replicas", type=int)
+    parser.add_argument("--collectives", action="store_true")
+    options = vars(parser.parse_args())
+    names = options.pop("names")
     entries = [entry for entry in manifest() if not names or entry["name"] in names]
     if not entries:
         sys.exit(f"no such models in {CORPUS}; set GRAPHPASS_CORPUS to the corpus folder")
     print(f"{'model':28} {'outcome':10} {'clusters':>8} {'share':>5}  note")
     rows = []
     for entry in entries:
-        rows.append(row := convert_row(entry))
+        rows.append(row := convert_row(entry, **options))
         outcome = row.outcome if row.sound else row.outcome.upper() + "!"
         note = row.note[:120] if row.sound else row.note
         print(f"{row.name:28} {outcome:10} {row.clusters:>8} {row.share:>5}  {note}", flush=True)
