@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from graphpass.analysis.wiring import formed_clusters
 from graphpass.compilation.programs import Programs, nodes_of
 from graphpass.compilation.requests import Requests
 from graphpass.compilation.result import Compilation, MaxBatch, Program, Status
@@ -16,7 +17,6 @@ from graphpass.runtime.tpu import Target, TpuCompiler, is_installed
 from graphpass.verify import given, sides
 from graphpass.verify.options import VerifyOptions
 from graphpass.verify.subject import Subject
-from graphpass.verify.wiring import formed_clusters
 
 DEFAULT_TIMEOUT = 900.0
 

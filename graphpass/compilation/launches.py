@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from graphpass.analysis.flow import Frame, Tensor, source
 from graphpass.analysis.shapes import Fact, Shapes, infer_shapes
 from graphpass.compilation.requests import InputShapes, Requests
 from graphpass.devices.clusters import TpuCluster
@@ -11,7 +12,6 @@ from graphpass.ir import MetaGraph, Node, Ref
 from graphpass.runtime import ChildError
 from graphpass.schema import dtypes
 from graphpass.verify import excerpts
-from graphpass.verify.flow import Frame, Tensor, source
 from graphpass.verify.ports import Entry
 from graphpass.verify.probes import read_tensors
 from graphpass.verify.search import Trial

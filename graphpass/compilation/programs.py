@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graphpass.analysis.wiring import partitioned_calls
 from graphpass.compilation import diagnosis
 from graphpass.compilation.launches import Launch
 from graphpass.compilation.result import Program, in_binary_units
@@ -20,7 +21,6 @@ from graphpass.runtime.tpu import TpuCompiler
 from graphpass.schema import dtypes
 from graphpass.verify import excerpts
 from graphpass.verify.tpu_checks import xla_obstacle
-from graphpass.verify.wiring import partitioned_calls
 
 
 @dataclass(frozen=True, eq=False)

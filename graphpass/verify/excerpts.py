@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from graphpass.analysis.wiring import partitioned_calls
 from graphpass.devices.clusters import CLUSTER_ATTR, REPLICATION_ATTR, TpuCluster
 from graphpass.ir import Graph, MetaGraph, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names
@@ -12,7 +13,6 @@ from graphpass.ir.encode import encode_graph_def
 from graphpass.ir.tensors import constant_tensor, tensor_shape
 from graphpass.schema import dtypes
 from graphpass.schema.messages import GraphDef, TensorProto
-from graphpass.verify.wiring import partitioned_calls
 
 _MAX_CONSTANT_ELEMENTS = 1024
 

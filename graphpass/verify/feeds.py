@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from graphpass.analysis.flow import Frame, Tensor
 from graphpass.errors import OptionError, printable
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
 from graphpass.runtime import Array, Value
-from graphpass.verify.flow import Frame, Tensor
 from graphpass.verify.hints import Hints, hints_for
 from graphpass.verify.ports import Entry, Feed, is_ragged, is_sparse, part_keys
 from graphpass.verify.samples import Caution, Sampler, Spread, is_mode_flag

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphpass.analysis.flow import Tensor, Use, source, walk, weight_shape
 from graphpass.ir import Node, Ref
 from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
-from graphpass.verify.flow import Tensor, Use, source, walk, weight_shape
 
 
 def _ops(names: str) -> frozenset[str]:

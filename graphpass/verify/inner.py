@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from graphpass.analysis.flow import Tensor
 from graphpass.devices.clusters import tpu_clusters
 from graphpass.ir import ARG, MetaGraph, Origin
 from graphpass.runtime import ChildError
 from graphpass.verify.compare import Gap, compare
-from graphpass.verify.flow import Tensor
 from graphpass.verify.options import VerifyOptions
 from graphpass.verify.pairing import counterparts
 from graphpass.verify.probes import read_tensors, readable_tensors

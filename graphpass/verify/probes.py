@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.flow import Frame, Tensor
 from graphpass.ir import Graph, MetaGraph, Ref, Result, make_node
 from graphpass.ir.edit import Names
 from graphpass.runtime import Value
 from graphpass.schema import dtypes
-from graphpass.verify.flow import Frame, Tensor
 from graphpass.verify.ports import Entry
 from graphpass.verify.search import Trial
 from graphpass.verify.subject import Subject, loaded

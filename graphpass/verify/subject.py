@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from graphpass.analysis.flow import nodes_behind
 from graphpass.analysis.safety import find_hazards
 from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import GraphpassError, OutputError, printable
@@ -17,7 +18,6 @@ from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.passes.lower import lower_model
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
 from graphpass.verify import startup
-from graphpass.verify.flow import nodes_behind
 from graphpass.verify.ports import Entry, Feed, entry_of
 from graphpass.verify.seeds import unseeded, with_seeds
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from graphpass.analysis.flow import Frame, Tensor, source
+from graphpass.analysis.wiring import formed_clusters, stray_boundaries, wiring_faults
 from graphpass.devices.clusters import TpuCluster
 from graphpass.ir import MetaGraph, Ref
 from graphpass.runtime import ChildError, ChildLostError
@@ -9,12 +11,10 @@ from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.schema import dtypes
 from graphpass.schema.kernels import kernel_constraints
 from graphpass.verify import excerpts
-from graphpass.verify.flow import Frame, Tensor, source
 from graphpass.verify.probes import read_tensors, readable_tensors
 from graphpass.verify.result import ClusterCheck
 from graphpass.verify.search import Trial
 from graphpass.verify.subject import Subject
-from graphpass.verify.wiring import formed_clusters, stray_boundaries, wiring_faults
 
 # The dtype and shape of each tensor that enters a cluster, or of the variable behind it.
 _Observed = Mapping[Ref, tuple[str, tuple[int, ...]]]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from graphpass.analysis.wiring import formed_clusters
 from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import NotApplicableError, listed
 from graphpass.ir import Model
@@ -24,7 +25,6 @@ from graphpass.verify.subject import Subject, require_harmless, runnable
 from graphpass.verify.tpu_checks import check_compilation, check_wiring
 from graphpass.verify.weakness import flat_outputs, narrowed_inputs
 from graphpass.verify.weights import changed_weights
-from graphpass.verify.wiring import formed_clusters
 
 # These speak of this machine, not of the model.
 _CANNOT_RUN_HERE = re.compile("Op type not registered|TensorFlow could not be started")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 
+from graphpass.analysis.flow import Frame, Tensor, walk
 from graphpass.errors import listed
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
 from graphpass.runtime import Value
 from graphpass.verify.compare import Tolerance, is_inexact, varies
-from graphpass.verify.flow import Frame, Tensor, walk
 from graphpass.verify.hints import SHAPE_READERS
 from graphpass.verify.ports import Entry
 from graphpass.verify.search import Accepted

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 
+from graphpass.analysis.flow import Frame, Tensor, Use, walk
 from graphpass.devices.clusters import TpuCluster, cluster_of, clusters_in, is_tpu_op, tpu_clusters
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
-from graphpass.verify.flow import Frame, Tensor, Use, walk
 
-_WRITES = (
+WRITE_OPS = (
     *("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter"),
     *("ResourceCountUpTo", "ResourceStridedSliceAssign"),
 )
 _HANDLE_COPIES = frozenset({"Identity", "IdentityN", "Switch", "Enter", "TPUReplicatedInput"})
+_EXITS = ("TPUReplicatedOutput", "TPUPartitionedOutput")
 _COORDINATES = 4
 
 
@@ -21,13 +22,20 @@ def wiring_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> Ite
     if cluster.metadata is None:
         yield "it has no TPUReplicateMetadata"
         return
-    yield from _edge_faults(cluster)
+    yield from (text for _, text in edge_faults(cluster))
     cores = cluster.replicas * cluster.metadata.attr("num_cores_per_replica")
     if assignment := cluster.metadata.attr("device_assignment"):
         if not cluster.metadata.attr("topology"):
             yield "it has a device_assignment and no topology"
         elif len(assignment) != cores * _COORDINATES:
             yield f"its device_assignment has {len(assignment)} numbers for {cores} cores"
+    yield from launch_faults(meta, cluster)
+    if partitioned_calls(meta, cluster):
+        yield from resource_faults(meta, cluster, served)
+
+
+def launch_faults(meta: MetaGraph, cluster: TpuCluster) -> Iterator[str]:
+    """What a TPUPartitionedCall of the cluster's function would refuse or get wrong."""
     calls = partitioned_calls(meta, cluster)
     for graph, call in calls:
         if not _is_ordinal(graph, call.inputs[-1:]):
@@ -37,7 +45,6 @@ def wiring_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> Ite
             yield f"it has {cluster.replicas} replicas, and a TPUPartitionedCall runs only one"
         if len(clusters_in(cluster.graph)) > 1:
             yield "it shares the function of a TPUPartitionedCall with another cluster"
-        yield from _resource_faults(meta, cluster, served)
 
 
 def formed_clusters(meta: MetaGraph) -> list[TpuCluster]:
@@ -63,21 +70,22 @@ def partitioned_calls(meta: MetaGraph, cluster: TpuCluster) -> list[tuple[Graph,
     ]
 
 
-def _edge_faults(cluster: TpuCluster) -> Iterator[str]:
+def edge_faults(cluster: TpuCluster) -> Iterator[tuple[str, str]]:
+    """The edges that may not cross the cluster's rim, each as a node and a clause."""
     nodes, members = cluster.graph.nodes, set(cluster.members)
     on_tpu = {name for name in members if "_xla_outside_compilation" not in nodes[name].attrs}
     leaving = [result.ref for result in cluster.graph.results]
     for name, node in nodes.items():
-        if name not in members and node.op != "TPUReplicatedOutput":
+        if name not in members and not node.op.startswith(_EXITS):
             leaving += node.inputs
         for control in node.controls:
             if nodes[control].op == "TPUReplicatedOutput":
-                yield f"{name} has a control input from the TPUReplicatedOutput {control}"
+                yield name, f"{name} has a control input from the TPUReplicatedOutput {control}"
         if name in on_tpu and any(map(dtypes.is_reference, node.output_dtypes())):
-            yield f"{name} gives a reference to a TF1 variable"
+            yield name, f"{name} gives a reference to a TF1 variable"
     for ref in leaving:
         if ref.node in on_tpu:
-            yield f"{ref} leaves it without passing a TPUReplicatedOutput"
+            yield ref.node, f"{ref} leaves it without passing a TPUReplicatedOutput"
 
 
 def _is_ordinal(graph: Graph, refs: Iterable[Ref]) -> bool:
@@ -89,7 +97,7 @@ def _is_ordinal(graph: Graph, refs: Iterable[Ref]) -> bool:
     return False
 
 
-def _resource_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> Iterator[str]:
+def resource_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> Iterator[str]:
     """The call copies a resource to the TPU once, so it must be a variable that never changes."""
     top = Frame(meta, meta.graph)
     for name, node in meta.graph.nodes.items():
@@ -98,7 +106,7 @@ def _resource_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> 
             if any(u.frame.graph is cluster.graph and cluster_of(u.node) for u in uses):
                 if node.op != "VarHandleOp":
                     yield f"it is given {name}, a {node.op}; only variables can cross"
-                elif any(use.node.op.startswith(_WRITES) for use in uses):
+                elif any(use.node.op.startswith(WRITE_OPS) for use in uses):
                     yield f"it holds its own copy of {name}, a variable that a signature writes"
 
 
