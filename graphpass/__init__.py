@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from graphpass.errors import OptionError as OptionError
     from graphpass.errors import OutputError as OutputError
     from graphpass.ir import Model as Model
-    from graphpass.verify import Verification as Verification
+    from graphpass.verification import Verification as Verification
 
 __version__ = "0.1.0"
 
@@ -47,7 +47,7 @@ _HOMES = {
     "OptionError": "errors",
     "OutputError": "errors",
     "Plan": "analysis.plan",
-    "Verification": "verify",
+    "Verification": "verification",
     "VerificationError": "api.rewriting",
     "assign": "api.assign",
     "compile": "api.compile",

@@ -28,7 +28,7 @@ from graphpass.io.write import check_output
 from graphpass.ir import Model
 from graphpass.passes.convert import apply_conversion, draft_conversion
 from graphpass.passes.convert_options import ConvertOptions
-from graphpass.verify import DEFAULT_TIMEOUT, Verification, verify_models
+from graphpass.verification import DEFAULT_TIMEOUT, Verification, verify_models
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from graphpass.errors import GraphpassError, printable
 from graphpass.io.read import read_model
 from graphpass.io.write import staged
 from graphpass.ir import Model
-from graphpass.verify import Verification
+from graphpass.verification import Verification
 
 
 class VerificationError(GraphpassError):

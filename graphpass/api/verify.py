@@ -12,7 +12,7 @@ from graphpass.api.keywords import (
     sizes,
 )
 from graphpass.api.load import ModelSource, load
-from graphpass.verify import DEFAULT_TIMEOUT, Verification, VerifyOptions, verify_models
+from graphpass.verification import DEFAULT_TIMEOUT, Verification, VerifyOptions, verify_models
 
 
 def verify(

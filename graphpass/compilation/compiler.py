@@ -14,9 +14,9 @@ from graphpass.errors import GraphpassError, OptionError, listed, printable
 from graphpass.ir import MetaGraph, Model
 from graphpass.runtime import ChildError, warm_up
 from graphpass.runtime.tpu import Target, TpuCompiler, is_installed
-from graphpass.verify import given, sides
-from graphpass.verify.options import VerifyOptions
-from graphpass.verify.subject import Subject
+from graphpass.verification import given, sides
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.subject import Subject
 
 DEFAULT_TIMEOUT = 900.0
 

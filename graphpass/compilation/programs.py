@@ -19,8 +19,8 @@ from graphpass.runtime import ChildError, ChildLostError
 from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.runtime.tpu import TpuCompiler
 from graphpass.schema import dtypes
-from graphpass.verify import excerpts
-from graphpass.verify.tpu_checks import xla_obstacle
+from graphpass.verification import excerpts
+from graphpass.verification.tpu_checks import xla_obstacle
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ import numpy as np
 
 from graphpass.errors import GraphpassError, NotApplicableError, printable
 from graphpass.runtime import ChildError, Value
-from graphpass.verify.feeds import FeedMaker
-from graphpass.verify.options import VerifyOptions
-from graphpass.verify.ports import Entry, Feed
-from graphpass.verify.search import Trial, find_trials
-from graphpass.verify.subject import Subject, loaded, require_harmless, runnable
+from graphpass.verification.feeds import FeedMaker
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.ports import Entry, Feed
+from graphpass.verification.search import Trial, find_trials
+from graphpass.verification.subject import Subject, loaded, require_harmless, runnable
 
 InputShapes: TypeAlias = Mapping[str, tuple[int, ...]]
 

@@ -13,7 +13,7 @@ from graphpass.compilation.search import MAX_BATCH, Probe, largest_fitting
 from graphpass.devices.clusters import TpuCluster
 from graphpass.errors import GraphpassError, printable
 from graphpass.runtime import ChildError
-from graphpass.verify.subject import loaded
+from graphpass.verification.subject import loaded
 
 DEFAULT_BATCH = 8
 # A CPU would take too long to say whether it accepts a larger request.

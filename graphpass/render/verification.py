@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from graphpass.errors import printable
-from graphpass.verify import ClusterCheck, Comparison, OutputComparison, Verification
-from graphpass.verify.result import CHECK_NAMES, LOADER_NAMES
+from graphpass.verification import ClusterCheck, Comparison, OutputComparison, Verification
+from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES
 
 _PASSED = {
     "wiring": "wiring is sound",

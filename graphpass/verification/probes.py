@@ -9,9 +9,9 @@ from graphpass.ir import Graph, MetaGraph, Ref, Result, make_node
 from graphpass.ir.edit import Names
 from graphpass.runtime import Value
 from graphpass.schema import dtypes
-from graphpass.verify.ports import Entry
-from graphpass.verify.search import Trial
-from graphpass.verify.subject import Subject, loaded
+from graphpass.verification.ports import Entry
+from graphpass.verification.search import Trial
+from graphpass.verification.subject import Subject, loaded
 
 _MAX_TENSORS = 200_000
 _NO_DATA = (dtypes.RESOURCE, dtypes.VARIANT, dtypes.UNKNOWN)

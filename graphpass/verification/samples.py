@@ -13,9 +13,9 @@ import numpy as np
 from graphpass.ir import Node
 from graphpass.runtime import Array
 from graphpass.schema import dtypes
-from graphpass.verify import encodings
-from graphpass.verify.hints import Hints
-from graphpass.verify.ports import storage_dtype
+from graphpass.verification import encodings
+from graphpass.verification.hints import Hints
+from graphpass.verification.ports import storage_dtype
 
 # Negative values tell Relu from Identity, and wide ones tell Relu6 from Relu.
 Spread = Literal["unit", "signed", "wide"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from graphpass.render.verification import verification_text
-from tests.verify.builders import edit_saved_model, export, graph, rows, verify
+from tests.verification.builders import edit_saved_model, export, graph, rows, verify
 
 WEIGHTS = np.arange(6, dtype="float32").reshape(3, 2) - 2
 

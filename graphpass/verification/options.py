@@ -8,7 +8,7 @@ from typing import Any
 
 from graphpass.analysis.selection import Selection
 from graphpass.errors import OptionError
-from graphpass.verify.compare import Tolerance
+from graphpass.verification.compare import Tolerance
 
 DEFAULT_TIMEOUT = 300.0
 

@@ -7,9 +7,9 @@ from graphpass.analysis.selection import Selection
 from graphpass.errors import OptionError
 from graphpass.io.read import read_model
 from graphpass.runtime import Value
-from graphpass.verify import VerifyOptions, run_model
-from graphpass.verify.given import read_feed, save_feed
-from tests.verify.builders import export, graph, rows, verify
+from graphpass.verification import VerifyOptions, run_model
+from graphpass.verification.given import read_feed, save_feed
+from tests.verification.builders import export, graph, rows, verify
 
 
 def assert_fully_compared(result):

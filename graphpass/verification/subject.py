@@ -17,9 +17,9 @@ from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.passes.lower import lower_model
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
-from graphpass.verify import startup
-from graphpass.verify.ports import Entry, Feed, entry_of
-from graphpass.verify.seeds import unseeded, with_seeds
+from graphpass.verification import startup
+from graphpass.verification.ports import Entry, Feed, entry_of
+from graphpass.verification.seeds import unseeded, with_seeds
 
 _WRITE = re.compile("Assign|Scatter|Apply|CountUpTo|Insert|Enqueue")
 _TASK = re.compile(r"/(job|replica|task):[^/]*")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphpass.verify.feeds import FeedMaker, Recipe
-from graphpass.verify.samples import Caution
+from graphpass.verification.feeds import FeedMaker, Recipe
+from graphpass.verification.samples import Caution
 
 # Short enough for any text model, then the sizes that image models need.
 _SIZES = (16, 64, 224, 299, 3, 1)

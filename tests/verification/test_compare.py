@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphpass.runtime import Value
-from graphpass.verify.compare import Tolerance, compare
+from graphpass.verification.compare import Tolerance, compare
 
 NAN, INF = float("nan"), float("inf")
 

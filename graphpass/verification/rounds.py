@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from graphpass.errors import listed
 from graphpass.runtime import ChildError, Loader
-from graphpass.verify.compare import Gap
-from graphpass.verify.feeds import FeedMaker
-from graphpass.verify.judge import (
+from graphpass.verification.compare import Gap
+from graphpass.verification.feeds import FeedMaker
+from graphpass.verification.judge import (
     Answers,
     Output,
     answered,
@@ -17,12 +17,12 @@ from graphpass.verify.judge import (
     replay,
     summary,
 )
-from graphpass.verify.options import VerifyOptions
-from graphpass.verify.ports import Feed
-from graphpass.verify.result import Comparison
-from graphpass.verify.search import Accepted, Trial, find_trials
-from graphpass.verify.seeds import seed_alike
-from graphpass.verify.subject import Loaded, Subject, loaded
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.ports import Feed
+from graphpass.verification.result import Comparison
+from graphpass.verification.search import Accepted, Trial, find_trials
+from graphpass.verification.seeds import seed_alike
+from graphpass.verification.subject import Loaded, Subject, loaded
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from graphpass.errors import GraphpassError, OptionError, listed, printable
 from graphpass.ir import Model
 from graphpass.runtime import Array, ChildError, Loader
-from graphpass.verify import given, sides
-from graphpass.verify.options import VerifyOptions
-from graphpass.verify.subject import loaded, require_harmless, runnable
+from graphpass.verification import given, sides
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.subject import loaded, require_harmless, runnable
 
 
 class RunError(GraphpassError):

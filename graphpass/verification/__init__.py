@@ -1,7 +1,7 @@
 """Running two models on the same feeds, and saying whether they compute the same."""
 
-from graphpass.verify.options import DEFAULT_TIMEOUT, VerifyOptions
-from graphpass.verify.result import (
+from graphpass.verification.options import DEFAULT_TIMEOUT, VerifyOptions
+from graphpass.verification.result import (
     ClusterCheck,
     Comparison,
     FirstDifference,
@@ -9,9 +9,9 @@ from graphpass.verify.result import (
     Verdict,
     Verification,
 )
-from graphpass.verify.single import RunError, run_model
-from graphpass.verify.subject import UntrustedModelError
-from graphpass.verify.verifier import verify_models
+from graphpass.verification.single import RunError, run_model
+from graphpass.verification.subject import UntrustedModelError
+from graphpass.verification.verifier import verify_models
 
 __all__ = [
     "DEFAULT_TIMEOUT",

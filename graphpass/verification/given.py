@@ -12,8 +12,8 @@ import numpy as np
 
 from graphpass.errors import OptionError, listed, printable
 from graphpass.runtime import Array, Value
-from graphpass.verify.options import FeedSource
-from graphpass.verify.ports import Entry, Feed, Port, storage_dtype
+from graphpass.verification.options import FeedSource
+from graphpass.verification.ports import Entry, Feed, Port, storage_dtype
 
 _T = TypeVar("_T")
 

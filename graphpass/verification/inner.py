@@ -7,14 +7,14 @@ from graphpass.analysis.flow import Tensor
 from graphpass.devices.clusters import tpu_clusters
 from graphpass.ir import ARG, MetaGraph, Origin
 from graphpass.runtime import ChildError
-from graphpass.verify.compare import Gap, compare
-from graphpass.verify.options import VerifyOptions
-from graphpass.verify.pairing import counterparts
-from graphpass.verify.probes import read_tensors, readable_tensors
-from graphpass.verify.result import FirstDifference
-from graphpass.verify.search import Trial
-from graphpass.verify.seeds import seed_alike
-from graphpass.verify.subject import Subject
+from graphpass.verification.compare import Gap, compare
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.pairing import counterparts
+from graphpass.verification.probes import read_tensors, readable_tensors
+from graphpass.verification.result import FirstDifference
+from graphpass.verification.search import Trial
+from graphpass.verification.seeds import seed_alike
+from graphpass.verification.subject import Subject
 
 _Key = tuple[Origin, int]
 

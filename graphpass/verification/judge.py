@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from graphpass.runtime import ChildError, ChildLostError, Loader
-from graphpass.verify.compare import Gap, Tolerance, compare, typical_magnitude
-from graphpass.verify.ports import Feed
-from graphpass.verify.result import OutputComparison
-from graphpass.verify.search import Trial
-from graphpass.verify.subject import Subject, loaded
+from graphpass.verification.compare import Gap, Tolerance, compare, typical_magnitude
+from graphpass.verification.ports import Feed
+from graphpass.verification.result import OutputComparison
+from graphpass.verification.search import Trial
+from graphpass.verification.subject import Subject, loaded
 
 # For each trial: the outputs, or what the model did instead of answering.
 Answers = Mapping[Trial, Feed | str]

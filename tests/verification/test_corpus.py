@@ -3,7 +3,7 @@
 import pytest
 
 from tests.corpus import corpus_path
-from tests.verify.builders import verify
+from tests.verification.builders import verify
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 
 from graphpass.analysis.safety import find_hazards
 from graphpass.io.read import read_model
-from graphpass.verify import UntrustedModelError
-from tests.verify.builders import edit_saved_model, export, rows, verify
+from graphpass.verification import UntrustedModelError
+from tests.verification.builders import edit_saved_model, export, rows, verify
 
 
 def hazards(source):

@@ -2,7 +2,7 @@
 
 from graphpass.analysis.selection import Selection
 from graphpass.io.read import read_model
-from graphpass.verify import VerifyOptions, verify_models
+from graphpass.verification import VerifyOptions, verify_models
 
 
 def graph(tf, build, **inputs):

@@ -3,7 +3,7 @@
 from graphpass.analysis.flow import VARIABLE_OPS
 from graphpass.analysis.selection import ASSIGN_OPS, PLACEHOLDER_OPS, TABLE_INIT_OPS
 from graphpass.ir import MetaGraph, Model
-from graphpass.verify.ports import Entry
+from graphpass.verification.ports import Entry
 
 
 def has_init_op(meta: MetaGraph) -> bool:

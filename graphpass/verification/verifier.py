@@ -9,22 +9,22 @@ from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import NotApplicableError, listed
 from graphpass.ir import Model
 from graphpass.runtime import warm_up
-from graphpass.verify import given, inner, sides
-from graphpass.verify.feeds import FeedMaker
-from graphpass.verify.options import VerifyOptions
-from graphpass.verify.result import (
+from graphpass.verification import given, inner, sides
+from graphpass.verification.feeds import FeedMaker
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.result import (
     CHECK_NAMES,
     LOADER_NAMES,
     ClusterCheck,
     Comparison,
     Verification,
 )
-from graphpass.verify.rounds import Round, run_round
-from graphpass.verify.search import Accepted, Trial
-from graphpass.verify.subject import Subject, require_harmless, runnable
-from graphpass.verify.tpu_checks import check_compilation, check_wiring
-from graphpass.verify.weakness import flat_outputs, narrowed_inputs
-from graphpass.verify.weights import changed_weights
+from graphpass.verification.rounds import Round, run_round
+from graphpass.verification.search import Accepted, Trial
+from graphpass.verification.subject import Subject, require_harmless, runnable
+from graphpass.verification.tpu_checks import check_compilation, check_wiring
+from graphpass.verification.weakness import flat_outputs, narrowed_inputs
+from graphpass.verification.weights import changed_weights
 
 # These speak of this machine, not of the model.
 _CANNOT_RUN_HERE = re.compile("Op type not registered|TensorFlow could not be started")

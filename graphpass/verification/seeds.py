@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 
 from graphpass.ir import Graph, MetaGraph, Node, Origin
-from graphpass.verify.pairing import counterparts
+from graphpass.verification.pairing import counterparts
 
 
 def unseeded(nodes: Iterable[tuple[Graph, Node]]) -> list[Origin]:

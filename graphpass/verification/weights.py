@@ -11,8 +11,8 @@ from graphpass.io.write import companions
 from graphpass.ir import Model, Node, Origin
 from graphpass.ir.tensors import constant_tensor, tensor_array, tensor_shape
 from graphpass.runtime import ChildError
-from graphpass.verify.pairing import counterparts
-from graphpass.verify.subject import Subject, loaded
+from graphpass.verification.pairing import counterparts
+from graphpass.verification.subject import Subject, loaded
 
 
 def changed_weights(before: Subject, after: Subject, timeout: float) -> list[str]:

@@ -6,8 +6,8 @@ from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.validate import require_valid
-from graphpass.verify import startup
-from graphpass.verify.subject import Subject, subject_of
+from graphpass.verification import startup
+from graphpass.verification.subject import Subject, subject_of
 
 
 def selected(model: Model, selection: Selection) -> Subject:

@@ -10,11 +10,11 @@ from graphpass.runtime import ChildError, ChildLostError
 from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.schema import dtypes
 from graphpass.schema.kernels import kernel_constraints
-from graphpass.verify import excerpts
-from graphpass.verify.probes import read_tensors, readable_tensors
-from graphpass.verify.result import ClusterCheck
-from graphpass.verify.search import Trial
-from graphpass.verify.subject import Subject
+from graphpass.verification import excerpts
+from graphpass.verification.probes import read_tensors, readable_tensors
+from graphpass.verification.result import ClusterCheck
+from graphpass.verification.search import Trial
+from graphpass.verification.subject import Subject
 
 # The dtype and shape of each tensor that enters a cluster, or of the variable behind it.
 _Observed = Mapping[Ref, tuple[str, tuple[int, ...]]]

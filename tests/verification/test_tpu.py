@@ -3,7 +3,7 @@
 import pytest
 
 from graphpass.render.verification import verification_text
-from tests.verify.builders import export, graph, rows, verify
+from tests.verification.builders import export, graph, rows, verify
 
 
 def clustered(tf, body):

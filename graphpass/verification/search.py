@@ -10,12 +10,12 @@ import numpy as np
 
 from graphpass.errors import OptionError, printable
 from graphpass.runtime import Array, ChildError, ChildLostError, Value
-from graphpass.verify.compare import is_inexact
-from graphpass.verify.feeds import FeedMaker, FeedTooLargeError, Recipe
-from graphpass.verify.ports import Feed, storage_dtype
-from graphpass.verify.recipes import Recipes
-from graphpass.verify.samples import Spread
-from graphpass.verify.subject import Loaded
+from graphpass.verification.compare import is_inexact
+from graphpass.verification.feeds import FeedMaker, FeedTooLargeError, Recipe
+from graphpass.verification.ports import Feed, storage_dtype
+from graphpass.verification.recipes import Recipes
+from graphpass.verification.samples import Spread
+from graphpass.verification.subject import Loaded
 
 DEFAULT_BATCHES = (1, 2, 5)
 
