@@ -142,6 +142,9 @@ def _session(graph_def: Any) -> Iterator[Any]:
     with tf.Graph().as_default():
         tf.import_graph_def(graph_def, name="")
         config = tf.compat.v1.ConfigProto(device_count={"CPU": 4})
+        # It turns min(tanh(x)) into tanh(min(x)), which is another number when x is empty.
+        rewrites = config.graph_options.rewrite_options
+        rewrites.arithmetic_optimization = rewrites.OFF
         with tf.compat.v1.Session(config=config) as session:
             yield session
 

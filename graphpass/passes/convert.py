@@ -70,6 +70,8 @@ def draft_conversion(model: Model, options: ConvertOptions) -> Draft:
     elif not clusters:
         verb = "split over replicas" if (options.count or 1) > 1 else "placed"
         refusal = f"nothing can be {verb} on the {options.target.upper()}: {_why(host)}"
+        if any(p.splitting and not p.splitting.sources for p in placements):
+            refusal += "; no input was seen to have a batch axis, which --batch-axis can name"
     elif share < options.min_share - 1e-9:
         refusal = (
             f"only {share:.1%} of the estimated work can be placed, and --min-share asks for "

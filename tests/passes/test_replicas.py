@@ -212,3 +212,14 @@ def test_options_that_do_not_fit_are_refused(sentiment, options, cause):
 @pytest.mark.parametrize("seed", range(45))
 def test_random_graphs_give_no_wrong_answer(seed):
     assert fuzz_replicas.check(seed)
+
+
+def test_an_input_of_unknown_rank_is_split_from_where_its_rank_is_known(tf):
+    with v1_graph(tf) as graph:
+        x = tf.compat.v1.placeholder(tf.float32, None, "x")
+        tf.tanh((x * 2) @ weights(4, 4), name="y")
+    result = graphpass.convert(graph.as_graph_def(), target="cpu", replicas=2, verify=False)
+    assert placed_ops(result.plan) == {"Const", "MatMul", "Tanh"}
+    with session_of(tf, runnable(result), 2) as session:
+        found = session.run(["y:0"], {"x:0": weights(5, 4)})
+    assert_same(found, [np.tanh(weights(5, 4) * 2 @ weights(4, 4))])

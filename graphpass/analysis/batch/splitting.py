@@ -157,6 +157,8 @@ class _Sweep:
     # Nodes that the batch reaches, and nodes that a cluster cannot compute from constants alone.
     reached: set[str] = field(default_factory=set)
     opaque: set[str] = field(default_factory=set)
+    # Host tensors that may hold a batch, but have no known rank to find it in.
+    unranked: set[Ref] = field(default_factory=set)
 
     def revise(self, node: Node, inputs: Sequence[Fact], outputs: Sequence[Fact]) -> Sequence[Fact]:
         name, found = node.name, self.found
@@ -167,6 +169,8 @@ class _Sweep:
             try:
                 if any(self.choices.get(ref) for ref in refs):
                     raise Unsplittable("it spans the batch, and is split on the host")
+                if not self.unranked.isdisjoint(node.inputs):
+                    raise Unsplittable("the rank of its input is unknown")
                 return self._place(node, inputs, outputs, refs)
             except Unsplittable as error:
                 found.host[name] = Reason(
@@ -223,7 +227,13 @@ class _Sweep:
         """Start afresh from what holds for any request, so that no guess outlives the host."""
         fact = self.proven[ref]
         shape = _shape(self.site, self.proven, self.recorded, ref)
-        if not shape or self.site.graph.dtype(ref) in (dtypes.RESOURCE, dtypes.VARIANT):
+        if self.site.graph.dtype(ref) in (dtypes.RESOURCE, dtypes.VARIANT):
+            return fact
+        may_hold_batch = ref in self.site.fed or ref.node in self.reached
+        if shape is None and may_hold_batch and self.choices.get(ref, True):
+            self.unranked.add(ref)
+            self.reached.add(ref.node)
+        if not shape:
             return fact if fact.shape is not None else replace(fact, shape=shape)
         choice = self.choices.get(ref, self._guess(ref, shape, assumed, inputs))
         if choice is None:
