@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphpass.analysis.compiler_gaps import refused_dtype
 from graphpass.analysis.control_flow import CONTROL_FLOW_OPS, inside_control_flow
 from graphpass.analysis.reasons import REASONS, Reason
 from graphpass.analysis.selection import PLACEHOLDER_OPS
@@ -120,6 +121,8 @@ def op_obstacle(node: Node, device: Device) -> Reason | None:
         return Reason("random")
     if reason := kernel_obstacle(node, device):
         return reason
+    if device == "TPU" and (dtype := refused_dtype(node)):
+        return Reason("no-kernel", f"{op} with {dtypes.name(dtype)} does not compile for a TPU")
     if node.spec.stateful and op not in READ_OPS:
         return Reason("side-effect")
     if is_tpu_op(op) or op.startswith((*_NOT_ALONE, "_")) or op == "SymbolicGradient":
