@@ -1,0 +1,208 @@
+"""Pair the vertices of two webs, by growing outwards from what is certain.
+
+Each new pair is offered to every rule once, and the surest rule with anything to do goes first. So
+a guess is made only when nothing better is left, and the whole takes linear time.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from graphpass.matching.keys import Keys
+from graphpass.matching.web import MEMBER, Edge
+
+# None says that a vertex has no such key.
+Key: TypeAlias = Callable[[Keys, int], Hashable]
+Group: TypeAlias = tuple[list[int], list[int]]
+
+_KEYS: dict[str, Key] = {
+    "all": lambda k, v: (k.down[v], k.up[v], k.web.vertices[v].weight, k.name[v]),
+    "both": lambda k, v: (k.down[v], k.up[v]),
+    "weight": lambda k, v: k.web.vertices[v].weight,
+    "down name": lambda k, v: (k.down[v], k.name[v]),
+    "up name": lambda k, v: (k.up[v], k.name[v]),
+    "down": lambda k, v: k.down[v],
+    "up": lambda k, v: k.up[v],
+    "label": lambda k, v: k.label[v],
+    "label name": lambda k, v: (k.label[v], k.name[v]),
+    "op": lambda k, v: (k.family[v], k.op[v]),
+    "op name": lambda k, v: (k.family[v], k.op[v], k.name[v]),
+    "name": lambda k, v: (k.family[v], k.name[v]),
+}
+# One variable more shifts every later item of these lists, so their slots say little.
+_POSITIONAL = ("collection",)
+_ANCHORS = ("signature", "collection", "saver", "metagraph")
+_MOST_EDGES_ASKED = 32
+
+
+class Pairing:
+    """`forward` gives the partner of each vertex of BEFORE and `backward` of AFTER, or -1."""
+
+    def __init__(self, before: Keys, after: Keys) -> None:
+        self.before, self.after = before, after
+        self.forward = [-1] * len(before.label)
+        self.backward = [-1] * len(after.label)
+        self._left = min(len(self.forward), len(self.backward))
+        # Each rule, and whether it looks at the members of a function and not at neighbours.
+        self._rules: Sequence[tuple[Callable[[int, int], Iterator[None]], bool]] = (
+            (self._members("both", "weight", "all", "down name", "up name"), True),
+            (self._neighbours("weight", "down", "up", "label", "label name"), False),
+            (self._members("down", "up"), True),
+            (self._neighbours("label", "op name", "op"), False),
+            (self._members("label name", "op name"), True),
+            (self._replaced, False),
+            (self._neighbours("both", "down", "up", "label", guess=True), False),
+            (self._members("both", "down", "up", guess=True), True),
+            (self._members("label", "name"), True),
+        )
+        self._queues: list[deque[int | Iterator[None]]] = [deque() for _ in self._rules]
+
+    def pair(self, old: int, new: int) -> None:
+        self.forward[old], self.backward[new] = new, old
+        self._left -= 1
+        function = self.before.web.vertices[old].kind == "function"
+        for (_, for_members), queue in zip(self._rules, self._queues, strict=True):
+            if function or not for_members:
+                queue.append(old)
+
+    def run(self) -> None:
+        """Pair all that can be paired within one function."""
+        if self.forward[0] < 0:
+            self.pair(0, 0)
+        loose = tuple(
+            [v for v, vertex in enumerate(keys.web.vertices) if vertex.owner < 0]
+            for keys in (self.before, self.after)
+        )
+        everything: Group = (loose[0], loose[1])
+        self._match(everything, _anchor)
+        self._grow()
+        for key in ("both", "down name", "down", "name"):
+            self._match(everything, _KEYS[key])
+            self._grow()
+        for key in ("both", "down", "name"):
+            for _ in self._guess(everything, _KEYS[key]):
+                self._grow()
+
+    def _grow(self) -> None:
+        while self._left:
+            for (rule, _), queue in zip(self._rules, self._queues, strict=True):  # noqa: B007
+                if queue:
+                    break
+            else:
+                return
+            task = queue.popleft()
+            if isinstance(task, int):
+                task = rule(task, self.forward[task])
+            # A rule pauses after each guess, so that its consequences are drawn before the next.
+            for _ in task:
+                queue.appendleft(task)
+                break
+
+    def _members(self, *keys: str, guess: bool = False) -> Callable[[int, int], Iterator[None]]:
+        def rule(old: int, new: int) -> Iterator[None]:
+            first, second = self.before.web, self.after.web
+            group = (
+                list(first.nodes[first.vertices[old].name].values()),
+                list(second.nodes[second.vertices[new].name].values()),
+            )
+            return self._apply([group], keys, guess)
+
+        return rule
+
+    def _neighbours(self, *keys: str, guess: bool = False) -> Callable[[int, int], Iterator[None]]:
+        return lambda old, new: self._apply(self._around(old, new), keys, guess)
+
+    def _apply(self, groups: Iterable[Group], keys: Sequence[str], guess: bool) -> Iterator[None]:
+        for group in groups:
+            for key in keys:
+                if guess:
+                    yield from self._guess(group, _KEYS[key])
+                elif not self._match(group, _KEYS[key]):
+                    break
+
+    def _around(self, old: int, new: int) -> list[Group]:
+        """The unpaired neighbours of a pair, by the slot and port that join them."""
+        groups: dict[Hashable, Group] = {}
+        for side, keys, at, partners in (
+            (0, self.before, old, self.forward),
+            (1, self.after, new, self.backward),
+        ):
+            vertices = keys.web.vertices
+            for inward, edges in enumerate((vertices[at].edges, keys.users[at])):
+                for slot, other, port in edges:
+                    if (
+                        partners[other] < 0
+                        and slot != MEMBER
+                        and vertices[at].kind not in _POSITIONAL
+                    ):
+                        groups.setdefault((inward, slot, port), ([], []))[side].append(other)
+            if not groups:
+                return []
+        return [group for group in groups.values() if group[0] and group[1]]
+
+    def _buckets(self, group: Group, key: Key) -> list[Group]:
+        """The unpaired vertices by key. Nodes meet only those of their function's partner."""
+        buckets: dict[Hashable, Group] = {}
+        for old in group[0]:
+            if self.forward[old] < 0:
+                owner = self.before.web.vertices[old].owner
+                home = -2 if owner < 0 else self.forward[owner]
+                buckets.setdefault((home, key(self.before, old)), ([], []))[0].append(old)
+        for new in group[1] if buckets else ():
+            if self.backward[new] < 0 and (found := key(self.after, new)) is not None:
+                owner = self.after.web.vertices[new].owner
+                if bucket := buckets.get((-2 if owner < 0 else owner, found)):
+                    bucket[1].append(new)
+        return list(buckets.values())
+
+    def _match(self, group: Group, key: Key) -> bool:
+        """Pair those whose key is unique on both sides. Says whether BEFORE has any left."""
+        left = False
+        for olds, news in self._buckets(group, key):
+            if len(olds) == 1 == len(news) and self._fits(olds[0], news[0]):
+                self.pair(olds[0], news[0])
+            else:
+                left = True
+        return left
+
+    def _guess(self, group: Group, key: Key) -> Iterator[None]:
+        for olds, news in self._buckets(group, key):
+            candidates = (new for new in news if self.backward[new] < 0)
+            for old in olds:
+                if self.forward[old] < 0 and (new := next(candidates, None)) is not None:
+                    if self._fits(old, new):
+                        self.pair(old, new)
+                        yield
+
+    def _fits(self, old: int, new: int) -> bool:
+        return self.before.family[old] == self.after.family[new]
+
+    def _replaced(self, old: int, new: int) -> Iterator[None]:
+        """Pair two different ops that stand in one place: `a -> Relu -> b` and `a -> Elu -> b`."""
+        for olds, news in self._around(old, new):
+            if (
+                len(olds) == 1 == len(news)
+                and self.forward[olds[0]] == -1 == self.backward[news[0]]
+            ):
+                first, second = self.before.web.vertices[olds[0]], self.after.web.vertices[news[0]]
+                if (
+                    self._fits(olds[0], news[0])
+                    and first.owner >= 0
+                    and self.forward[first.owner] == second.owner
+                    and self._meet(first.edges, second.edges)
+                    and self._meet(self.before.users[olds[0]], self.after.users[news[0]])
+                ):
+                    self.pair(olds[0], news[0])
+        yield from ()
+
+    def _meet(self, old: list[Edge], new: list[Edge]) -> bool:
+        """Whether two lists of edges reach one pair, or one is empty."""
+        reached = {self.forward[edge.target] for edge in old[:_MOST_EDGES_ASKED]}
+        return not old or not new or any(e.target in reached for e in new[:_MOST_EDGES_ASKED])
+
+
+def _anchor(keys: Keys, index: int) -> Hashable:
+    vertex = keys.web.vertices[index]
+    if vertex.kind in _ANCHORS or (vertex.kind == "object" and "root" in vertex.fields):
+        return vertex.kind, vertex.name
+    return None
