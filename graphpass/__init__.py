@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from graphpass.analysis.summary import Inspection as Inspection
     from graphpass.api.assign import DeviceAssignment as DeviceAssignment
     from graphpass.api.assign import assign as assign
+    from graphpass.api.audit import audit as audit
     from graphpass.api.compile import compile as compile
     from graphpass.api.convert import Conversion as Conversion
     from graphpass.api.convert import convert as convert
+    from graphpass.api.explain import Explanation as Explanation
+    from graphpass.api.explain import explain as explain
     from graphpass.api.inspect import inspect as inspect
     from graphpass.api.load import load as load
     from graphpass.api.lower import Lowering as Lowering
@@ -29,15 +32,20 @@ if TYPE_CHECKING:
     from graphpass.errors import OptionError as OptionError
     from graphpass.errors import OutputError as OutputError
     from graphpass.ir import Model as Model
+    from graphpass.rules import Audit as Audit
+    from graphpass.rules import Finding as Finding
     from graphpass.verification import Verification as Verification
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that a quick command does not pay for networkx and numpy.
 _HOMES = {
+    "Audit": "rules",
     "Compilation": "compilation",
     "Conversion": "api.convert",
     "DeviceAssignment": "api.assign",
+    "Explanation": "api.explain",
+    "Finding": "rules",
     "GraphpassError": "errors",
     "Inspection": "analysis.summary",
     "Lowering": "api.lower",
@@ -50,8 +58,10 @@ _HOMES = {
     "Verification": "verification",
     "VerificationError": "api.rewriting",
     "assign": "api.assign",
+    "audit": "api.audit",
     "compile": "api.compile",
     "convert": "api.convert",
+    "explain": "api.explain",
     "inspect": "api.inspect",
     "load": "api.load",
     "lower": "api.lower",

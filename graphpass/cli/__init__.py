@@ -9,7 +9,17 @@ import click
 
 import graphpass
 
-COMMANDS = ("inspect", "plan", "convert", "verify", "lower", "assign", "compile")
+COMMANDS = (
+    "inspect",
+    "plan",
+    "convert",
+    "verify",
+    "lower",
+    "assign",
+    "audit",
+    "explain",
+    "compile",
+)
 
 
 class _Commands(click.Group):

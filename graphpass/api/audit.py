@@ -1,0 +1,178 @@
+"""`graphpass.audit`."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from graphpass.api.keywords import Names, OptionalPath, comma_separated, selection_of
+from graphpass.api.load import ModelSource
+from graphpass.errors import ModelError, OptionError, listed, printable
+from graphpass.io.read import read_model
+from graphpass.rules import baseline as baselines
+from graphpass.rules.engine import examine
+from graphpass.rules.findings import TARGETS, Audit, Audited, Finding, Unreadable
+from graphpass.rules.registry import Choice, chosen_checks
+from graphpass.rules.rule import SEVERITIES, Check
+from graphpass.rules.settings import Settings, nearest_settings, read_settings
+from graphpass.schema.releases import releases
+
+if TYPE_CHECKING:
+    from graphpass.devices.topology import Topology
+
+_Word = TypeVar("_Word", bound=str)
+
+
+def audit(
+    model: ModelSource | Sequence[ModelSource],
+    *,
+    target: str | None = None,
+    runtime: str | None = None,
+    topology: OptionalPath = None,
+    tags: Names = None,
+    signature: Names = None,
+    inputs: Names = None,
+    outputs: Names = None,
+    select: Names = None,
+    extend_select: Names = None,
+    ignore: Names = None,
+    fail_on: str | None = None,
+    baseline: OptionalPath = None,
+    write_baseline: OptionalPath = None,
+    config: OptionalPath = None,
+    isolated: bool = False,
+) -> Audit:
+    """Find what would stop a model from loading or serving, or make it unsafe. Nothing is executed.
+
+    Keywords override `[tool.graphpass]` in `config`, or else in the pyproject.toml nearest to the
+    working directory; `isolated` reads neither. One model that cannot be read raises `ModelError`.
+    In a list it is recorded in `unreadable`, and the others are still audited.
+    """
+    settings = _settings(config, isolated)
+    checks = _checks(settings, select, extend_select, ignore)
+    threshold = _one_of(SEVERITIES, "fail-on", fail_on, settings) or "error"
+    device = _one_of(TARGETS, "target", target, settings)
+    release = _release(runtime, settings)
+    if topology is not None and device not in (None, "tpu"):
+        if target is not None:
+            raise OptionError(f"--topology describes a TPU, and the target is {device}; drop one")
+        device = None
+    mesh = _topology(topology, settings) if device in (None, "tpu") else None
+    selection = selection_of(tags, signature, inputs, outputs)
+    known = settings.path("baseline") if baseline is None else Path(baseline)
+    accepting = None if known is None or write_baseline else baselines.read_baseline(known)
+
+    several = isinstance(model, list | tuple)
+    sources = list(model) if isinstance(model, list | tuple) else [model]
+    if not sources:
+        raise OptionError("there is no model to audit; pass at least one")
+    found: dict[str, list[Finding]] = {}
+    audited: list[Audited] = []
+    unreadable = []
+    for source in _once_each(sources):
+        try:
+            findings, seen = examine(
+                read_model(source),
+                checks,
+                target=device or (None if mesh is None else "tpu"),
+                runtime=release,
+                topology=mesh,
+                selection=selection,
+            )
+        except (ModelError, OptionError) as error:
+            if not several:
+                raise
+            name = os.fspath(source) if isinstance(source, str | os.PathLike) else "a given model"
+            unreadable.append(Unreadable(name, str(error)))
+        else:
+            found.setdefault(seen[0].model, []).extend(findings)
+            audited += seen
+
+    total = sum(len(finding.places) for findings in found.values() for finding in findings)
+    if write_baseline and not unreadable:
+        baselines.write_baseline(Path(write_baseline), found)
+        found = {}
+    elif accepting is not None:
+        alone = len(sources) == 1
+        found = {name: accepting.sift(name, each, alone=alone) for name, each in found.items()}
+    kept = tuple(finding for findings in found.values() for finding in findings)
+    failing = SEVERITIES[: SEVERITIES.index(threshold) + 1]
+    return Audit(
+        findings=kept,
+        audited=tuple(audited),
+        passed=not unreadable and not any(finding.severity in failing for finding in kept),
+        fail_on=threshold,
+        runtime=release,
+        accepted=total - sum(len(finding.places) for finding in kept),
+        unreadable=tuple(unreadable),
+    )
+
+
+def _settings(config: OptionalPath, isolated: bool) -> Settings:
+    if config is not None and isolated:
+        raise OptionError("--config cannot be combined with --isolated; use one")
+    if config is not None:
+        return read_settings(Path(config))
+    # Never from the model's own folder: a download could then switch off the rules that catch it.
+    return Settings() if isolated else nearest_settings(Path.cwd())
+
+
+def _checks(settings: Settings, select: Names, extend_select: Names, ignore: Names) -> list[Check]:
+    stored = map(settings.lists.get, ("select", "extend-select", "ignore"))
+    if select is not None and not comma_separated(select):
+        raise OptionError("--select names no rule; pass codes or prefixes, such as SAF,TPU003")
+    return chosen_checks(
+        [_choice(printable(settings.file), *stored), _choice("", select, extend_select, ignore)]
+    )
+
+
+def _choice(source: str, select: Names, extend_select: Names, ignore: Names) -> Choice:
+    chosen = None if select is None else comma_separated(select)
+    return Choice(source, chosen, comma_separated(extend_select), comma_separated(ignore))
+
+
+def _setting(key: str, given: object, settings: Settings) -> tuple[str | None, str]:
+    """A value, and how a message names where it came from."""
+    if given is not None:
+        return str(given), f"--{key}"
+    return settings.texts.get(key), f"{key} in {printable(settings.file)}"
+
+
+def _one_of(
+    words: Sequence[_Word], key: str, given: str | None, settings: Settings
+) -> _Word | None:
+    text, where = _setting(key, given, settings)
+    found = next((word for word in words if word == str(text).lower()), None)
+    if text is not None and found is None:
+        raise OptionError(f"{where} cannot be {printable(text)}; use {listed(words)}")
+    return found
+
+
+def _release(runtime: str | None, settings: Settings) -> str | None:
+    text, where = _setting("runtime", runtime, settings)
+    if text is None:
+        return None
+    match = re.fullmatch(r"v?(\d+\.\d+)(?:\.\w[\w.+-]*)?", text.strip())
+    if match is None or match[1] not in releases():
+        raise OptionError(
+            f"{where} cannot be {printable(text)}; name a TensorFlow release from "
+            f"{releases()[0]} to {releases()[-1]}"
+        )
+    return match[1]
+
+
+def _topology(given: OptionalPath, settings: Settings) -> "Topology | None":
+    if given is None and (stored := settings.path("topology")) is not None:
+        given = stored if stored.is_file() else settings.texts["topology"]
+    if given is None:
+        return None
+    from graphpass.devices.topology import load_topology
+
+    return load_topology(given)
+
+
+def _once_each(sources: Iterable[object]) -> list[object]:
+    """Shell patterns overlap, and a repeat would use up what a baseline accepts."""
+    keyed = {Path(s) if isinstance(s, str | os.PathLike) else id(s): s for s in sources}
+    return list(keyed.values())

@@ -1,0 +1,20 @@
+"""`graphpass.explain`."""
+
+from dataclasses import dataclass
+
+from graphpass.api.keywords import Names, comma_separated
+from graphpass.rules.registry import RULES, matching
+from graphpass.rules.rule import Rule
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Rules of the audit, in the order of the manual."""
+
+    rules: tuple[Rule, ...]
+
+
+def explain(code: Names = None) -> Explanation:
+    """The rules with these codes, prefixes or names; all without any. Raises `OptionError`."""
+    named = {rule for selector in comma_separated(code) or ("ALL",) for rule in matching(selector)}
+    return Explanation(tuple(rule for rule in RULES if rule in named))

@@ -1,0 +1,70 @@
+"""`graphpass audit`."""
+
+import gc
+from typing import Any
+
+import click
+
+import graphpass
+from graphpass.cli import options
+from graphpass.cli.reporting import finish, reported
+from graphpass.errors import printable
+
+
+@click.command("audit")
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
+@click.option(
+    "--target",
+    type=click.Choice(["cpu", "gpu", "tpu"], case_sensitive=False),
+    help="Where the model will be served. Default: inferred from it.",
+)
+@click.option("--runtime", metavar="2.15", help="The TensorFlow release that will serve it.")
+@click.option(
+    "--topology", metavar="T", help="A TPU slice, such as v5e-8, or a file with a TopologyProto."
+)
+@options.selecting
+@click.option(
+    "--select", multiple=True, metavar="RULES", help="Only these codes, prefixes or names."
+)
+@click.option("--extend-select", multiple=True, metavar="RULES", help="These rules as well.")
+@click.option("--ignore", multiple=True, metavar="RULES", help="Not these rules.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["error", "warning", "note"], case_sensitive=False),
+    help="Exit 1 at or above this severity. Default: error.",
+)
+@click.option("--baseline", metavar="FILE", help="Report only what this file does not accept.")
+@click.option("--write-baseline", metavar="FILE", help="Accept all present findings in this file.")
+@click.option("--config", metavar="FILE", help="Settings. Default: the nearest pyproject.toml.")
+@click.option("--isolated", is_flag=True, help="Read no settings.")
+@options.format_option("sarif")
+def command(models: tuple[str, ...], style: str, **keywords: Any) -> None:
+    """Find what would stop a model from serving, without running it.
+
+    It checks structure, safety, kernels and devices, older runtimes, TPU clusters, collectives and
+    serving. `graphpass explain` lists the rules.
+
+    \b
+    Examples:
+      graphpass audit my_model
+      graphpass audit my_model --target cpu --runtime 2.15
+      graphpass audit my_model_tpu --topology v5e-4 --fail-on warning
+      graphpass audit models/* --select SAF --format sarif
+      graphpass audit my_model --write-baseline audit.json
+    """
+    from graphpass.render.audit import audit_json, audit_text
+
+    # A graph is many small objects that all stay alive, so frequent collections only cost time.
+    gc.set_threshold(200_000)
+    with reported(style):
+        result = graphpass.audit(models, **options.given(keywords))
+    for model in result.unreadable:
+        click.echo(f"error: {printable(model.error)}", err=True)
+    status = 2 if result.unreadable else int(not result.passed)
+    if style == "sarif":
+        from graphpass.render.sarif import sarif_log
+
+        finish(sarif_log(result, graphpass.__version__), "json", str, status)
+    if style == "text" and not result.audited:
+        raise SystemExit(status)
+    finish(audit_json(result) if style == "json" else result, style, audit_text, status)

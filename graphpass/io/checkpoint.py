@@ -1,0 +1,93 @@
+"""Read a checkpoint's index: which tensors it holds, and where. No weight is read.
+
+The index is a LevelDB table (tensorflow/core/lib/io/table_format.txt) of BundleEntryProto values.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from graphpass.errors import ModelError, printable
+from graphpass.schema.messages import Message, message_class
+
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+_FOOTER_BYTES = 48
+
+
+@dataclass(frozen=True)
+class CheckpointIndex:
+    """The data files that the index refers to, and a BundleEntryProto for each key."""
+
+    prefix: str
+    shard_count: int
+    entries: Mapping[str, Message]
+
+    def shard(self, number: int) -> Path:
+        return Path(f"{self.prefix}.data-{number:05}-of-{self.shard_count:05}")
+
+
+class _Compressed(Exception):
+    """TensorFlow reads such a table, but has never written one for a checkpoint."""
+
+
+def read_index(prefix: str) -> CheckpointIndex | None:
+    """The index at `prefix`; None where it is absent or compressed. Raises `ModelError`."""
+    path = Path(f"{prefix}.index")
+    if not path.is_file():
+        return None
+    try:
+        values = dict(_records(path.read_bytes()))
+        header = message_class("tensorflow.BundleHeaderProto").FromString(values.pop(b""))
+        parse = message_class("tensorflow.BundleEntryProto").FromString
+        entries = {k.decode(errors="surrogateescape"): parse(v) for k, v in values.items()}
+    except _Compressed:
+        return None
+    except OSError as error:
+        raise ModelError(f"{printable(path.name)} cannot be read: {error.strerror}") from error
+    except (LookupError, ValueError, DecodeError) as error:
+        raise ModelError(f"{printable(path.name)} is cut short or damaged") from error
+    return CheckpointIndex(prefix, header.num_shards, entries)
+
+
+def _records(table: bytes) -> Iterator[tuple[bytes, bytes]]:
+    if len(table) < _FOOTER_BYTES or not table.endswith(_MAGIC):
+        raise ValueError("no footer")
+    (_, _, offset, size), _ = _varints(table, len(table) - _FOOTER_BYTES, 4)
+    read_up_to = 0
+    for _, handle in _block(table, offset, size):
+        (start, length), _ = _varints(handle, 0, 2)
+        if start < read_up_to:
+            raise ValueError("blocks overlap")
+        read_up_to = start + length
+        yield from _block(table, start, length)
+
+
+def _block(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    if table[offset + size] == 1:
+        raise _Compressed
+    block = table[offset : offset + size]
+    end = size - 4 * (int.from_bytes(block[-4:], "little") + 1)
+    at, key = 0, b""
+    while at < end:
+        (shared, fresh, length), at = _varints(block, at, 3)
+        key = key[:shared] + block[at : at + fresh]
+        at += fresh + length
+        yield key, block[at - length : at]
+    if at != end:
+        raise ValueError("a record overruns its block")
+
+
+def _varints(content: bytes, at: int, count: int) -> tuple[list[int], int]:
+    """`count` numbers, and the position after them."""
+    numbers = []
+    for _ in range(count):
+        number = 0
+        for shift in range(0, 70, 7):
+            byte, at = content[at], at + 1
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                break
+        numbers.append(number)
+    return numbers, at

@@ -1,0 +1,139 @@
+"""The operands that XLA must know at compile time, and that a cluster takes from a request.
+
+What a tensor's value depends on is a bit mask: bit 0 for something that is never known when
+compiling, and one further bit for each argument. Each function is summarised once.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphpass.analysis.eligibility import SHAPE_OPS, constant_slots
+from graphpass.analysis.variables import BRANCH_OPS, READ_OPS, WHILE_OPS, bound_inputs
+from graphpass.ir import ARG, Graph, Node, Ref
+from graphpass.rules.programs import OUTSIDE_ATTR, Program
+from graphpass.rules.tracing import is_invariant
+
+_UNKNOWN = 1
+_KNOWN_OPS = SHAPE_OPS | {
+    *("Const", "ZerosLike", "OnesLike", "XlaSetBound"),
+    *("TensorListLength", "TensorListElementShape"),
+}
+_COPIES = ("Identity", "GuaranteeConst", "StopGradient")
+
+
+class Operand(NamedTuple):
+    graph: Graph
+    node: Node
+    name: str
+
+
+@dataclass
+class _Summary:
+    results: list[int] = field(default_factory=list)
+    needs: dict[Operand, int] = field(default_factory=dict)
+
+
+def unknown_operands(program: Program) -> list[Operand]:
+    summaries: dict[str, _Summary] = {}
+    for function in _callees_first(program):
+        masks = {Ref(arg): 2 << index for index, arg in enumerate(function.args)}
+        live = {node.name for node in program.library.live(function) if node.op != ARG}
+        summaries[function.name] = _summary(program, function, live, masks, summaries)
+    graph, masks = program.graph, {}
+    # The runtime moves the host's constants into the cluster; all else arrives as a parameter.
+    for name in graph.order:
+        node = graph.nodes[name]
+        if name not in program.members and node.op != "Const":
+            copied = node.op in _COPIES and node.inputs
+            mask = masks.get(node.inputs[0], 0) if copied else _UNKNOWN
+            masks.update(dict.fromkeys(node.outputs(), mask))
+    return list(_summary(program, graph, set(program.members), masks, summaries).needs)
+
+
+def _callees_first(program: Program) -> Iterator[Graph]:
+    """The cluster's functions, each after those that it runs. Recursive ones are left out."""
+    waiting: dict[str, set[str]] = {}
+    callers: dict[str, set[str]] = {}
+    for graph, node in program.body:
+        callees = () if OUTSIDE_ATTR in node.attrs else program.library.callees(graph, node)
+        for name in callees:
+            waiting.setdefault(name, set())
+            if graph is not program.graph:
+                waiting.setdefault(graph.name, set()).add(name)
+                callers.setdefault(name, set()).add(graph.name)
+    ready = [name for name, callees in waiting.items() if not callees]
+    for name in ready:
+        yield program.library.meta.functions[name]
+        for caller in sorted(callers.get(name, ())):
+            waiting[caller].remove(name)
+            if not waiting[caller]:
+                ready.append(caller)
+
+
+def _summary(
+    program: Program,
+    graph: Graph,
+    among: set[str],
+    masks: dict[Ref, int],
+    summaries: dict[str, _Summary],
+) -> _Summary:
+    found = _Summary()
+    for node in (graph.nodes[name] for name in graph.order if name in among):
+        inputs = [masks.get(ref, 0) for ref in node.inputs]
+        count = len(graph.output_dtypes(node.name))
+        if OUTSIDE_ATTR in node.attrs:
+            outputs = [_UNKNOWN] * count
+        elif program.library.callees(graph, node):
+            outputs = _through_call(program, graph, node, masks, summaries, found)
+        else:
+            for slot in constant_slots(node):
+                if slot < len(inputs) and inputs[slot]:
+                    found.needs[Operand(graph, node, node.input_names()[slot])] = inputs[slot]
+            changing = node.op in READ_OPS or (node.spec is not None and node.spec.stateful)
+            mask = 0 if node.op in _KNOWN_OPS else _union(inputs) | changing
+            outputs = inputs if node.op == "IdentityN" else [mask] * count
+        masks.update((Ref(node.name, port), mask) for port, mask in enumerate(outputs) if mask)
+    found.results = [masks.get(result.ref, 0) for result in graph.results]
+    return found
+
+
+def _through_call(
+    program: Program,
+    graph: Graph,
+    node: Node,
+    masks: dict[Ref, int],
+    summaries: dict[str, _Summary],
+    found: _Summary,
+) -> list[int]:
+    meta = program.library.meta
+    given = [masks.get(ref, 0) for ref in bound_inputs(meta, node) or ()]
+    if node.op in WHILE_OPS:
+        given = [m if is_invariant(meta, node, s) else m | _UNKNOWN for s, m in enumerate(given)]
+    chooser = masks.get(node.inputs[0], 0) if node.op in BRANCH_OPS else 0
+    outputs = [chooser] * len(graph.output_dtypes(node.name))
+    for name in program.library.callees(graph, node):
+        summary = summaries.get(name, _Summary())
+        for operand, mask in summary.needs.items():
+            if outer := _bound(mask, given):
+                found.needs[operand] = found.needs.get(operand, 0) | outer
+        for port, mask in enumerate(summary.results[: len(outputs)]):
+            outputs[port] |= _bound(mask, given)
+    return given if node.op in WHILE_OPS else outputs
+
+
+def _bound(mask: int, given: Sequence[int]) -> int:
+    """A function's mask in its caller's terms."""
+    found, mask = mask & _UNKNOWN, mask >> 1
+    while mask:
+        index = mask.bit_length() - 1
+        found |= given[index] if index < len(given) else 0
+        mask ^= 1 << index
+    return found
+
+
+def _union(masks: Iterable[int]) -> int:
+    found = 0
+    for mask in masks:
+        found |= mask
+    return found

@@ -1,0 +1,85 @@
+"""A TPU cluster with all that it runs, and the calls that launch it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from graphpass.devices.clusters import TpuCluster
+from graphpass.ir import ARG, Graph, Node
+from graphpass.rules.reach import Library
+from graphpass.rules.rule import Hit, Severity, at
+
+if TYPE_CHECKING:
+    from graphpass.devices.metadata import ReplicateMetadata
+    from graphpass.rules.subject import Subject
+
+OUTSIDE_ATTR = "_xla_outside_compilation"
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """`launches` are the TPUPartitionedCalls above the cluster; none in the replicated form."""
+
+    cluster: TpuCluster
+    library: Library
+    launches: tuple[tuple[Graph, Node], ...]
+    reachable: bool
+
+    @property
+    def graph(self) -> Graph:
+        return self.cluster.graph
+
+    @cached_property
+    def members(self) -> dict[str, Node]:
+        return {name: self.graph.nodes[name] for name in self.cluster.members}
+
+    @cached_property
+    def metadata(self) -> "ReplicateMetadata":
+        from graphpass.devices.metadata import ReplicateMetadata
+
+        node = self.cluster.metadata
+        return ReplicateMetadata() if node is None else ReplicateMetadata.from_node(node)
+
+    @cached_property
+    def body(self) -> list[tuple[Graph, Node]]:
+        """The members and the nodes of their functions, less those under a host node."""
+        found = [(self.graph, node) for node in self.members.values()]
+        entered = set()
+        for graph, node in found:
+            for name in () if OUTSIDE_ATTR in node.attrs else self.library.callees(graph, node):
+                if name not in entered:
+                    entered.add(name)
+                    function = self.library.meta.functions[name]
+                    found += ((function, n) for n in self.library.live(function) if n.op != ARG)
+        return found
+
+    def outer_users(self, name: str) -> Iterator[Node]:
+        return (self.graph.nodes[n] for n in self.graph.consumers[name] if n not in self.members)
+
+    def hit(
+        self,
+        message: str,
+        node: Node | None = None,
+        severity: Severity = "error",
+        graph: Graph | None = None,
+    ) -> Hit:
+        """At the metadata node unless told. In a cluster that nothing runs, errors are warnings."""
+        node = node or self.cluster.metadata or next(iter(self.members.values()))
+        grave = severity if self.reachable or severity != "error" else "warning"
+        return at(graph or self.graph, node, message, grave)
+
+
+def programs_of(subject: "Subject") -> list[Program]:
+    meta, launches = subject.meta, dict[str, list[tuple[Graph, Node]]]()
+    under: dict[tuple[str, ...], list[str]] = {}
+    for graph, call in subject.nodes_of("TPUPartitionedCall"):
+        if (callees := meta.callees(call)) not in under:
+            under[callees] = meta.functions_under([call])
+        for name in under[callees]:
+            launches.setdefault(name, []).append((graph, call))
+    reached = {"", *subject.anything.paths}
+    return [
+        Program(c, subject.library, tuple(launches.get(c.graph.name, ())), c.graph.name in reached)
+        for c in subject.clusters
+    ]

@@ -1,0 +1,139 @@
+"""The nodes that some top-level nodes can run, through every function on the way."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from graphpass.analysis.flow import MAX_DEPTH, Frame
+from graphpass.ir import Graph, MetaGraph, Node, Ref
+
+# Functions that each call the next twice would otherwise unfold without end.
+_MAX_FRAMES = 20_000
+
+
+@dataclass(eq=False)
+class Library:
+    """What each function runs on one kind of device, worked out once."""
+
+    meta: MetaGraph
+    device: str
+    _live: dict[str, list[Node]] = field(default_factory=dict)
+    _calls: dict[Node, tuple[str, ...]] = field(default_factory=dict)
+
+    def live(self, function: Graph) -> list[Node]:
+        """The nodes that survive pruning: those behind a result, or behind an op with state."""
+        if function.name not in self._live:
+            nodes = function.nodes.values()
+            stateful = (n.name for n in nodes if n.spec is None or n.spec.stateful or "TPU" in n.op)
+            needed = function.upstream([*function.exits(), *stateful])
+            self._live[function.name] = [node for node in nodes if node.name in needed]
+        return self._live[function.name]
+
+    def callees(self, graph: Graph, node: Node) -> tuple[str, ...]:
+        """The defined functions that a node runs on this device."""
+        if node.spec and not node.spec.takes_functions and node.op not in self.meta.functions:
+            return ()
+        if node not in self._calls:
+            names = self._for_device(graph, node, self.meta.callees(node))
+            self._calls[node] = tuple(self._variant(n) for n in names if n in self.meta.functions)
+        return self._calls[node]
+
+    def _for_device(self, graph: Graph, node: Node, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Keras 2 picks an RNN's cuDNN branch by DeviceIndex, which is folded before placement."""
+        index = graph.nodes.get(node.inputs[0].node) if node.inputs else None
+        if not node.op.endswith("Case") or index is None or index.op != "DeviceIndex":
+            return names
+        devices = index.attr("device_names")
+        known = isinstance(devices, tuple) and self.device in devices
+        return names[devices.index(self.device) :][:1] if known else names[-1:]
+
+    def _variant(self, name: str) -> str:
+        """Grappler swaps a function for the device's own implementation of the same interface."""
+        attrs = self.meta.functions[name].attrs
+        interface = attrs.get("api_implements")
+        if interface is None or "api_preferred_device" not in attrs:
+            return name
+        return self._implementations.get((interface.s, self.device.encode()), name)
+
+    @cached_property
+    def _implementations(self) -> dict[tuple[bytes, bytes], str]:
+        return {
+            (function.attrs["api_implements"].s, function.attrs["api_preferred_device"].s): name
+            for name, function in self.meta.functions.items()
+            if "api_implements" in function.attrs
+            and "api_preferred_device" in function.attrs
+            and "forward_function_name" not in function.attrs
+            and "backward_function_name" not in function.attrs
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Reach:
+    """`names` are nodes of `graph`; the functions that they run are reached too."""
+
+    library: Library
+    graph: Graph
+    names: Container[str]
+
+    @cached_property
+    def own(self) -> list[Node]:
+        return [node for name, node in self.graph.nodes.items() if name in self.names]
+
+    @cached_property
+    def paths(self) -> Mapping[str, tuple[str, ...]]:
+        """For each function, the first node and the functions of a shortest way to it."""
+        library, found = self.library, dict[str, tuple[str, ...]]()
+        pending: list[tuple[Graph, list[Node]]] = [(self.graph, self.own)]
+        for graph, nodes in pending:
+            for node in nodes:
+                for name in library.callees(graph, node):
+                    if name not in found:
+                        found[name] = (*found.get(graph.name, (node.name,))[:MAX_DEPTH], name)
+                        function = library.meta.functions[name]
+                        pending.append((function, library.live(function)))
+        return found
+
+    @cached_property
+    def nodes(self) -> list[tuple[Graph, Node]]:
+        functions = [self.library.meta.functions[name] for name in self.paths]
+        inner = [(f, node) for f in functions for node in self.library.live(f)]
+        return [(self.graph, node) for node in self.own] + inner
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        return frozenset(node.op for _, node in self.nodes)
+
+    def runs(self, wanted: Callable[[str], bool]) -> Iterator[tuple[Frame, Node]]:
+        """The nodes with a wanted op, once for each call that leads to them."""
+        ops = set(filter(wanted, self.ops))
+        if not ops:
+            return
+        library, leading = self.library, self._leading_to(ops)
+        frames = [Frame(library.meta, self.graph)]
+        for frame in frames:
+            for node in library.live(frame.graph) if frame.parent else self.own:
+                if node.op in ops:
+                    yield frame, node
+                for name in library.callees(frame.graph, node):
+                    if name in leading and frame.depth < MAX_DEPTH and len(frames) < _MAX_FRAMES:
+                        function = library.meta.functions[name]
+                        frames.append(Frame(library.meta, function, frame, node, frame.depth + 1))
+
+    def _leading_to(self, ops: set[str]) -> set[str]:
+        callers: dict[str, set[str]] = {}
+        for graph, node in self.nodes:
+            for name in self.library.callees(graph, node):
+                callers.setdefault(name, set()).add(graph.name)
+        found = {graph.name for graph, node in self.nodes if node.op in ops}
+        pending = list(found)
+        while pending:
+            fresh = callers.get(pending.pop(), set()) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+
+def reach_from(library: Library, roots: Iterable[str], fed: Iterable[Ref] = ()) -> Reach:
+    """What running these top-level nodes can run."""
+    top = library.meta.graph
+    return Reach(library, top, top.upstream(roots, set(fed)))

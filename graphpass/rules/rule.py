@@ -1,0 +1,84 @@
+"""What a rule is, and what it reports."""
+
+import inspect
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from graphpass.ir import Graph, Node
+
+if TYPE_CHECKING:
+    from graphpass.rules.subject import Subject
+
+Severity: TypeAlias = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+FAMILIES = {
+    "STR": "Structure",
+    "SAF": "Safety",
+    "TGT": "Target",
+    "RUN": "Runtime",
+    "TPU": "TPU",
+    "COL": "Collectives",
+    "SRV": "Serving",
+}
+EXPORT_AGAIN = "Export the model again, or undo the edit that broke it."
+
+
+class Hit(NamedTuple):
+    """One occurrence of a defect; without `severity` or `fix` it has those of its rule.
+
+    Hits with equal messages become one finding, so a message names no node where many may share it.
+    """
+
+    message: str
+    function: str = ""
+    node: str = ""
+    severity: Severity | None = None
+    fix: str = ""
+
+
+def transform(name: str) -> str:
+    """The command that applies one pass; MODEL becomes the model's path in a finding."""
+    return f"`graphpass transform MODEL -o OUT -p {shlex.quote(name)}`"
+
+
+def at(
+    graph: Graph, node: Node, message: str, severity: Severity | None = None, fix: str = ""
+) -> Hit:
+    return Hit(message, graph.name, node.name, severity, fix)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One rule of the audit. Its code is never reused; `severity` is the gravest it reports."""
+
+    code: str
+    name: str
+    family: str
+    severity: Severity
+    summary: str
+    explanation: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """A rule with the function that looks for its defect in one MetaGraph."""
+
+    rule: Rule
+    find: Callable[["Subject"], Iterable[Hit]] = field(repr=False)
+
+
+def rule(
+    code: str, severity: Severity, fix: str
+) -> Callable[[Callable[["Subject"], Iterable[Hit]]], Check]:
+    """Make a rule of a function that is named after the defect. Its docstring is the manual."""
+
+    def describe(find: Callable[["Subject"], Iterable[Hit]]) -> Check:
+        summary, _, explanation = inspect.cleandoc(find.__doc__ or "").partition("\n\n")
+        name, family = find.__name__.replace("_", "-"), FAMILIES[code[:3]]
+        text = " ".join(explanation.split())
+        return Check(Rule(code, name, family, severity, summary, text, fix), find)
+
+    return describe

@@ -1,0 +1,187 @@
+"""One MetaGraph under audit, with what several rules need to know of it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from graphpass.analysis.safety import Hazard, find_hazards
+from graphpass.analysis.selection import housekeeping
+from graphpass.devices.clusters import TpuCluster, cluster_of, is_tpu_op, tpu_clusters
+from graphpass.errors import ModelError
+from graphpass.io.checkpoint import CheckpointIndex, read_index
+from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
+from graphpass.ir.validate import Fault, call_faults, wiring_faults
+from graphpass.rules.findings import Target
+from graphpass.rules.reach import Library, Reach, reach_from
+from graphpass.rules.rule import Severity
+
+if TYPE_CHECKING:
+    from graphpass.devices.topology import Topology
+    from graphpass.rules.frame_shapes import FrameShapes
+    from graphpass.rules.members import Member
+    from graphpass.rules.programs import Program
+
+
+def must_compile(holder: Graph | Node) -> bool:
+    return "_XlaMustCompile" in holder.attrs and bool(holder.attrs["_XlaMustCompile"].b)
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Each property is worked out when a rule first asks for it."""
+
+    model: Model
+    meta: MetaGraph
+    target: Target
+    runtime: str | None = None
+    topology: "Topology | None" = None
+    target_stated: bool = False
+    chosen: tuple[Signature, ...] | None = None
+
+    @cached_property
+    def signatures(self) -> Mapping[str, Signature]:
+        """The ways in which the model will be called: those chosen, else all."""
+        return self.meta.signatures if self.chosen is None else {s.name: s for s in self.chosen}
+
+    @cached_property
+    def by_op(self) -> Mapping[str, list[tuple[Graph, Node]]]:
+        """Every node of every graph, reachable or not."""
+        found: dict[str, list[tuple[Graph, Node]]] = {}
+        for graph in self.meta.graphs():
+            for node in graph.nodes.values():
+                found.setdefault(node.op, []).append((graph, node))
+        return found
+
+    def nodes_of(self, *ops: str) -> Iterator[tuple[Graph, Node]]:
+        for op in ops:
+            yield from self.by_op.get(op, ())
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.meta, "GPU" if self.target == "gpu" else "CPU")
+
+    @cached_property
+    def requests(self) -> Mapping[str, Reach]:
+        """What each signature runs; without signatures, all that is not saving or initialising."""
+        meta, found = self.meta, {}
+        for name, signature in self.signatures.items():
+            roots = (ref.node for ref in signature.fetched if ref not in signature.fed)
+            found[name] = reach_from(self.library, roots, signature.fed)
+        if found:
+            return found
+        chores, consumers = housekeeping(meta), meta.graph.consumers
+        sinks = (name for name in consumers if not consumers[name] and name not in chores)
+        return {"": reach_from(self.library, sinks)}
+
+    @cached_property
+    def served(self) -> set[str]:
+        """The top-level nodes that some request runs."""
+        return {node.name for reach in self.requests.values() for node in reach.own}
+
+    @cached_property
+    def serving(self) -> Reach:
+        return Reach(self.library, self.meta.graph, self.served)
+
+    @cached_property
+    def loading(self) -> Reach:
+        """What a loader runs: the restore op, then the init op."""
+        return reach_from(self.library, (*self.meta.restore_nodes, *self.meta.init_nodes))
+
+    @cached_property
+    def anything(self) -> Reach:
+        """The whole top-level graph, and every function that it can run."""
+        return Reach(self.library, self.meta.graph, self.meta.graph.nodes)
+
+    @cached_property
+    def running(self) -> Reach:
+        """What loading or a request runs."""
+        names = self.served | {node.name for node in self.loading.own}
+        return Reach(self.library, self.meta.graph, names)
+
+    @cached_property
+    def placed(self) -> Mapping[str, list[tuple[Graph, Node]]]:
+        """By op, the nodes that need a device. A session places unused top-level nodes too."""
+        top, found = self.meta.graph, dict[str, list[tuple[Graph, Node]]]()
+        inner = (place for place in self.running.nodes if place[0] is not top)
+        for graph, node in (*((top, node) for node in top.nodes.values()), *inner):
+            found.setdefault(node.op, []).append((graph, node))
+        return found
+
+    @cached_property
+    def compiled(self) -> set[str]:
+        """The functions that XLA compiles whole: under `jit_compile=True`, or in a cluster."""
+        meta = self.meta
+        found = {name for name, function in meta.functions.items() if must_compile(function)}
+        calls = [node for name in found for node in meta.functions[name].nodes.values()]
+        for graph, node in self.anything.nodes:
+            if self.library.callees(graph, node) and (must_compile(node) or self.in_cluster(node)):
+                calls.append(node)
+        return found.union(meta.functions_under(calls))
+
+    def in_cluster(self, node: Node) -> bool:
+        return bool(self.clusters) and cluster_of(node) is not None
+
+    @cached_property
+    def shapes(self) -> "FrameShapes":
+        from graphpass.rules.frame_shapes import FrameShapes
+
+        return FrameShapes(self.meta)
+
+    @cached_property
+    def tpu(self) -> "list[Program]":
+        """The clusters that the TPU rules judge; for another target the Target rules speak."""
+        if self.target != "tpu":
+            return []
+        from graphpass.rules.programs import programs_of
+
+        return programs_of(self)
+
+    @cached_property
+    def exchanges(self) -> "list[list[Member]]":
+        """For each signature that runs host collectives, every run of one."""
+        if not any(op.startswith("Collective") for op in self.by_op):
+            return []
+        from graphpass.rules.members import members_of
+
+        return [found for reach in self.requests.values() if (found := members_of(self, reach))]
+
+    @property
+    def is_servable(self) -> bool:
+        """Whether the model itself says how it is loaded and called, so that we need not guess."""
+        return self.model.kind == "savedmodel" and bool(self.meta.signatures)
+
+    def gravity(self, function: str) -> Severity:
+        """How grave a malformed node is. `tf.saved_model.load` imports unused functions too."""
+        imported = not function or self.meta.source.HasField("object_graph_def")
+        return "error" if imported or function in self.anything.paths else "warning"
+
+    def call_path(self, function: str) -> tuple[str, ...]:
+        if not function:
+            return ()
+        reaches = (self.serving, self.loading, self.anything)
+        return next((reach.paths[function] for reach in reaches if function in reach.paths), ())
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        meta = self.meta
+        return [f for g in meta.graphs() for f in (*wiring_faults(g), *call_faults(meta, g))]
+
+    @cached_property
+    def hazards(self) -> tuple[Hazard, ...]:
+        return find_hazards(self.model, self.meta)
+
+    @cached_property
+    def clusters(self) -> list[TpuCluster]:
+        """Without any TPU op, a cluster's mark means nothing, unless a TPU is the target."""
+        marked = self.target == "tpu" or any(map(is_tpu_op, self.by_op))
+        return tpu_clusters(self.meta) if marked else []
+
+    @cached_property
+    def checkpoint(self) -> CheckpointIndex | ModelError | None:
+        """The index, or why it cannot be read; None without one, and for the V1 format."""
+        prefix = self.model.files.checkpoint
+        try:
+            return None if prefix is None else read_index(prefix)
+        except ModelError as error:
+            return error

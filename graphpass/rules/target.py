@@ -1,0 +1,238 @@
+"""Target: what the machine that will serve the model cannot run."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from graphpass.analysis.eligibility import kernel_obstacle
+from graphpass.devices.clusters import is_tpu_op
+from graphpass.devices.hosts import REPLICA_ATTR
+from graphpass.io.read import PROTO_NAMES
+from graphpass.ir import ARG, Graph, Node
+from graphpass.rules.findings import Target
+from graphpass.rules.rule import Hit, Severity, at, rule, transform
+from graphpass.rules.subject import Subject
+from graphpass.schema import dtypes
+from graphpass.schema.kernels import Device, kernel_constraints
+from graphpass.schema.ops import op_defs
+
+# The tag sets that a server for each target is started with, the most specific first.
+SERVING_TAGS: dict[Target, tuple[set[str], ...]] = {
+    "cpu": ({"serve"},),
+    "gpu": ({"serve", "gpu"}, {"serve"}),
+    "tpu": ({"serve", "tpu"},),
+}
+# tensorflow/core/util/device_name_utils.cc, ParseFullName
+_PIN_PART = re.compile(
+    r"job:(?P<job>\*|[A-Za-z]\w*)|(?:replica|task):(?:\*|\d+)"
+    r"|(?:device:(?P<kind>\*|[A-Za-z]\w*)|(?P<short>cpu|CPU|gpu|GPU)(?=:))"
+    r"(?::(?:\*|(?P<index>\d{1,9})))?",
+    re.ASCII,
+)
+_CHANNELS_LAST_ONLY = (
+    *("Conv2D", "Conv2DBackpropInput", "Conv3D", "Conv3DBackpropInputV2", "DepthwiseConv2dNative"),
+    *("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D", "DepthToSpace", "SpaceToDepth"),
+)
+_STREAMS = ("Infeed", "Outfeed")
+
+
+class Pin(NamedTuple):
+    """What a device string asks for; empty and 0 where it leaves that open."""
+
+    job: str = ""
+    kind: str = ""
+    number: int = 0
+
+
+@lru_cache(maxsize=4096)
+def parse_pin(device: str) -> Pin | None:
+    """Unlike `hosts.parse_device`, this takes partial names. None where TensorFlow refuses it."""
+    pin = Pin()
+    for text in filter(None, device.split("/")):
+        part = _PIN_PART.fullmatch(text)
+        if part is None:
+            return None
+        if part["job"] not in (None, "*", "localhost"):
+            pin = pin._replace(job=part["job"])
+        if kind := part["kind"] or part["short"]:
+            pin = pin._replace(kind=kind.upper().strip("*"), number=int(part["index"] or 0))
+    return pin
+
+
+def inferred_target(subject: Subject) -> Target:
+    """By the tags, else by TPU ops, else by pins to a GPU."""
+    tags = subject.meta.tags
+    if "tpu" in tags or any(map(is_tpu_op, subject.placed)):
+        return "tpu"
+    devices = {node.device for places in subject.placed.values() for _, node in places}
+    on_gpu = any(pin and pin.kind == "GPU" for pin in map(parse_pin, devices))
+    return "gpu" if on_gpu or "gpu" in tags else "cpu"
+
+
+@rule("TGT001", "error", "Export the model with an op or a dtype that the target has a kernel for.")
+def no_kernel(subject: Subject) -> Iterator[Hit]:
+    """The target has no kernel for an op with these dtypes.
+
+    A session refuses such a node in the top-level graph even if nothing uses it; in a function it
+    fails the request. On a GPU an op may fall back to the CPU unless it is pinned. Functions with
+    `jit_compile=True` are judged by XLA's kernels, and TPU clusters by the TPU rules.
+    """
+    for op, places in subject.placed.items():
+        if op == ARG or op not in op_defs() or op in subject.meta.functions or is_tpu_op(op):
+            continue
+        for graph, node in places:
+            if not subject.in_cluster(node) and (hit := _kernel_fault(subject, graph, node)):
+                yield hit
+
+
+@rule("TGT002", "error", "Export the model with attributes that the CPU kernel accepts.")
+def refused_by_kernel(subject: Subject) -> Iterator[Hit]:
+    """A CPU kernel exists, and refuses the node's attributes.
+
+    The model loads and then fails its first request. Channels-first layouts are the usual case:
+    only builds with oneDNN turned on run some of them, so the result depends on the server.
+    """
+    ops = (*_CHANNELS_LAST_ONLY, "CollectiveReduceScatterV2")
+    if subject.target == "gpu" or subject.by_op.keys().isdisjoint(ops):
+        return
+    for graph, node in subject.running.nodes:
+        if node.op not in ops or graph.name in subject.compiled or subject.in_cluster(node):
+            continue
+        layout, strides = node.attr("data_format"), node.attr("strides")
+        if node.op == "CollectiveReduceScatterV2":
+            fix = "Reduce with CollectiveReduceV2, and slice its result."
+            yield at(graph, node, f"only NCCL implements {node.op}", fix=fix)
+        elif isinstance(layout, str) and layout.startswith("NC"):
+            message = f"the CPU kernel of {node.op} refuses data_format {layout}"
+            yield at(graph, node, message, fix=f"Run {transform('nchw-to-nhwc')}.")
+        elif "Conv" in node.op and isinstance(strides, tuple) and len(strides) > 3:
+            if (strides[0], strides[-1]) != (1, 1):
+                yield at(graph, node, f"{node.op} cannot stride over the batch or the channels")
+            elif node.op == "DepthwiseConv2dNative" and strides[1] != strides[2]:
+                yield at(graph, node, f"{node.op} needs equal strides for rows and columns")
+
+
+@rule("TGT003", "error", f"Run {transform('clear-devices')}.")
+def absent_device(subject: Subject) -> Iterator[Hit]:
+    """A node is pinned to a device that the target does not have.
+
+    In the top-level graph loading fails with "Cannot assign a device". In a function it is a
+    warning, as most loaders place softly there. So is a pin to a second CPU or GPU, which a server
+    has only if it is set up so. Pins to the first CPU are harmless.
+    """
+    pinned = [place for places in subject.placed.values() for place in places if place[1].device]
+    replicas = [parse_pin(node.device) for _, node in pinned if REPLICA_ATTR in node.attrs]
+    jobs = {pin.job for pin in replicas if pin}
+    serve = "Give the server that many devices, or convert the original with fewer replicas."
+    for graph, node in pinned:
+        pin = parse_pin(node.device)
+        grave: Severity = "warning" if graph.name else "error"
+        if pin is None:
+            yield at(graph, node, f"its device {node.device} is malformed", grave)
+        elif subject.in_cluster(node) or pin.kind == "TPU_REPLICATED_CORE":
+            continue
+        elif pin.kind.removeprefix("XLA_").partition("_")[0] not in _kinds(subject.target):
+            message = f"is pinned to {node.device}, and the target is a {subject.target.upper()}"
+            yield at(graph, node, message, grave)
+        elif pin.job:
+            meant = pin.job in jobs or subject.target == "tpu"
+            message = f"is pinned to the job {pin.job}, which only a cluster of servers has"
+            yield at(graph, node, message, "warning" if meant else grave, serve if jobs else "")
+        elif pin.number:
+            message = f"is pinned to {pin.kind}:{pin.number}, so it needs {pin.number + 1} of them"
+            yield at(graph, node, message, "warning", serve if jobs else "")
+
+
+@rule("TGT004", "error", "Run `graphpass lower MODEL -o OUT`.")
+def tpu_op_off_tpu(subject: Subject) -> Iterator[Hit]:
+    """The model holds TPU ops, and the target is not a TPU.
+
+    It may load, and then fails its first request with "No OpKernel was registered". A graph with
+    infeed or outfeed was written for training on a TPU, and cannot be lowered.
+    """
+    ops = [op for op in subject.placed if is_tpu_op(op) and op not in subject.meta.functions]
+    if subject.target == "tpu" or not ops:
+        return
+    message, fix = f"TPU ops cannot run on a {subject.target.upper()}", ""
+    if any(op.startswith(_STREAMS) for op in ops):
+        message += "; this is a TPU training graph, with infeed or outfeed"
+        fix = "Export the model's inference function instead."
+    yield from (at(g, node, message, fix=fix) for op in ops for g, node in subject.placed[op])
+
+
+@rule("TGT005", "error", "Export with the tags that are wanted, or set `--saved_model_tags`.")
+def tags_not_served(subject: Subject) -> Iterator[Hit]:
+    """No MetaGraph has the tags that TF Serving looks for.
+
+    Tags must match as a set: `serve` on a CPU, and `serve,tpu` in a TPU build. It is a warning
+    where no `--target` was given and the model is not tagged for serving at all.
+    """
+    model, wanted = subject.model, SERVING_TAGS[subject.target]
+    offered = [set(meta.tags) for meta in model.metagraphs]
+    serving = next((m for m in model.metagraphs if "serve" in m.tags), model.metagraphs[0])
+    if model.kind != "savedmodel" or subject.meta is not serving:
+        return
+    if not any(tags in offered for tags in wanted):
+        found = " and ".join(",".join(meta.tags) or "no tags" for meta in model.metagraphs)
+        message = f"TF Serving looks for the tags {','.join(sorted(wanted[-1]))}; found {found}"
+        sure = subject.target_stated or set(serving.tags) == {"serve"}
+        fix = ""
+        if "tpu" in serving.tags and subject.target != "tpu":
+            fix = "Run `graphpass lower MODEL -o OUT`."
+        elif subject.target == "tpu" and not subject.clusters:
+            fix = "Run `graphpass convert MODEL -o OUT --target tpu`."
+        yield Hit(message, severity="error" if sure else "warning", fix=fix)
+
+
+@rule("TGT006", "error", "Import the graph and export it as a SavedModel, with signatures.")
+def not_a_saved_model(subject: Subject) -> Iterator[Hit]:
+    """A file is named `saved_model.pb` and holds something else.
+
+    Renaming a frozen graph does not make it a SavedModel: loaders find no MetaGraph in it.
+    """
+    proto, kind = subject.model.files.proto, subject.model.kind
+    if proto is not None and proto.name in PROTO_NAMES and kind != "savedmodel":
+        held = "GraphDef" if kind == "graphdef" else "MetaGraph"
+        yield Hit(f"{proto.name} holds a bare {held}, not a SavedModel")
+
+
+def _kinds(target: Target) -> tuple[str, ...]:
+    return ("", "CPU", "COMPOSITE", target.upper())
+
+
+def _kernel_fault(subject: Subject, graph: Graph, node: Node) -> Hit | None:
+    on_cpu = _mismatch(node, "CPU")
+    if graph.name in subject.compiled:
+        if subject.clusters or subject.meta.callees(node):
+            return None
+        fault = _mismatch(node, "XLA_CPU")
+        # XLA's kernels for a GPU are not in the table, and are nearly those for a CPU.
+        sure = subject.target != "gpu" and not kernel_constraints("XLA_CPU", node.op)
+        fix = "Export the function without `jit_compile=True`, or move the op out of it."
+        return (fault and at(graph, node, fault, "error" if sure else "warning", fix)) or None
+    pin = parse_pin(node.device)
+    if subject.target == "gpu" and (on_cpu or (pin and pin.kind == "GPU")):
+        on_gpu = _mismatch(node, "GPU")
+        if not on_gpu:
+            return None
+        if not on_cpu:
+            message, fix = f"{on_gpu}, to which it is pinned", f"Run {transform('clear-devices')}."
+            return at(graph, node, message, "warning", fix)
+        return at(graph, node, f"{on_gpu}, nor one for the CPU")
+    # Ops that only XLA implements are compiled on demand.
+    if not on_cpu or (node.op.startswith("Xla") and not _mismatch(node, "XLA_CPU")):
+        return None
+    fix = ""
+    if node.op.startswith("CudnnRNN"):
+        fix = (
+            "Export the RNN with `use_cudnn=False` or on a machine with no GPU, or serve on a GPU."
+        )
+    elif {dtypes.FLOAT16, dtypes.BFLOAT16} & {*node.input_dtypes(), *node.output_dtypes()}:
+        fix = f"Run {transform('to-float32')}." if kernel_constraints("CPU", node.op) else ""
+    return at(graph, node, on_cpu, fix=fix)
+
+
+def _mismatch(node: Node, device: Device) -> str:
+    reason = kernel_obstacle(node, device)
+    return "" if reason is None else reason.detail
