@@ -78,6 +78,7 @@ def convert(
     atol: float | None = None,
     trust: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    master: str | None = None,
     progress: Progress = None,
 ) -> Conversion:
     """Move the clusters worth moving to the target, and show that the model computes the same.
@@ -101,7 +102,9 @@ def convert(
         device_names(devices),
         collectives,
     )
-    checks = verify_options(selection, feed, shape, test_batches, rtol, atol, trust, timeout)
+    checks = verify_options(
+        selection, feed, shape, test_batches, rtol, atol, trust, timeout, master
+    )
     source, path = load(model), None if output is None else Path(output)
     if path is not None:
         check_output(source, path, force=force)

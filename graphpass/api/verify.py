@@ -30,6 +30,7 @@ def verify(
     atol: float | None = None,
     trust: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    master: str | None = None,
     progress: Progress = None,
 ) -> Verification:
     """Run two models on the same feeds, in child processes, and compare their outputs.
@@ -38,7 +39,9 @@ def verify(
     fit, and for a model that could reach outside itself unless `trust` is set.
     """
     selection = selection_of(tags, signature, inputs, outputs)
-    options = verify_options(selection, feed, shape, test_batches, rtol, atol, trust, timeout)
+    options = verify_options(
+        selection, feed, shape, test_batches, rtol, atol, trust, timeout, master
+    )
     return verify_models(load(before), load(after), options, progress)
 
 
@@ -51,6 +54,8 @@ def verify_options(
     atol: float | None,
     trust: bool,
     timeout: float,
+    master: str | None = None,
 ) -> VerifyOptions:
     batches = None if test_batches is None else sizes(test_batches, "--test-batches")
-    return VerifyOptions(selection, feed, shapes_of(shape), batches, rtol, atol, trust, timeout)
+    shapes = shapes_of(shape)
+    return VerifyOptions(selection, feed, shapes, batches, rtol, atol, trust, timeout, master)

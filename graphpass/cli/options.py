@@ -91,6 +91,9 @@ comparing = together(
         "--atol", type=float, help="Absolute tolerance. Default: by dtype and the output's scale."
     ),
     running,
+    click.option(
+        "--master", metavar="grpc://HOST:PORT", help="Run the new model on your own cluster."
+    ),
 )
 
 verifying = together(

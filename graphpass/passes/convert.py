@@ -23,7 +23,7 @@ from graphpass.ir.edit import Names
 from graphpass.ir.validate import call_faults
 from graphpass.passes.collectives import TIMEOUT_SECONDS, Collectives
 from graphpass.passes.convert_options import ConvertOptions
-from graphpass.passes.host_replicas import HostCaller
+from graphpass.passes.host_replicas import HostCaller, with_inlinable_callers
 from graphpass.passes.mirrors import with_forgetting
 from graphpass.passes.outline import outline_clusters
 from graphpass.passes.tpu_replicas import ALL_REDUCE_DTYPES, call_on_tpu_replicas
@@ -106,6 +106,7 @@ def apply_conversion(draft: Draft) -> Model:
         calls = HostCaller(devices, key, Collectives(devices, key) if options.collectives else None)
         writers = variable_writers(meta, serving_nodes(meta, draft.signatures))
         meta = with_forgetting(outline(calls), calls.mirrors, writers)
+        meta = with_inlinable_callers(meta, draft.names.values())
     return draft.model.with_metagraph(draft.meta, replace(meta, tags=draft.tags))
 
 

@@ -1,10 +1,10 @@
 """The replicated form for CPUs, GPUs and workers: one function, called once on each device."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from graphpass.devices.hosts import REPLICA_ATTR
-from graphpass.ir import Graph, Ref
+from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.passes.collectives import Collectives
 from graphpass.passes.mirrors import Mirrors, add_call, is_weight
@@ -26,7 +26,7 @@ class HostCaller:
         site, cut = at.placement.site, at.cut
         host = Replication(at, len(self.devices))
         weights = [r for r in cut.inputs if is_weight(site, r) and not at.placement.rows(r)]
-        mirrors = Mirrors(site, at.name, self.key, weights, self.devices)
+        mirrors = Mirrors(at.placement, at.name, self.key, weights, self.devices)
         waits, functions = list(at.controls), list[Graph]()
         if weights:
             ready, functions = mirrors.ensure(at.builder.within("weights"))
@@ -55,7 +55,33 @@ class HostCaller:
         outputs = [[Ref(call, port) for call in calls] for port in range(len(cut.outputs))]
         done = at.builder.add("NoOp", name="done", controls=calls).node
         if self.collectives is None:
-            return Call(host.results(outputs, PLAIN_JOINS), done, [body, *functions])
+            return Call(host.results(outputs, PLAIN_JOINS), done, [body, *functions], [done])
         self.collectives.started = []
         results = host.results(outputs, self.collectives.joins)
-        return Call(results, done, [body, *functions], self.collectives.started)
+        return Call(results, done, [body, *functions], [done, *self.collectives.started])
+
+
+def with_inlinable_callers(meta: MetaGraph, functions: Iterable[str]) -> MetaGraph:
+    """`meta`, where every call that leads to one of `functions` is a control result.
+
+    A session reaches other workers only from its top-level graph, and Grappler inlines a stateful
+    function into that only if something waits for it (function_optimizer.cc).
+    """
+    callers: dict[str, list[tuple[str, str]]] = {}
+    for function in meta.functions.values():
+        for node in function.nodes.values():
+            for name in meta.callees(node):
+                callers.setdefault(name, []).append((function.name, node.name))
+    pending, waits = list(dict.fromkeys(functions)), dict[str, dict[str, str]]()
+    for name in pending:
+        for caller, call in callers.get(name, ()):
+            if caller not in waits:
+                waits[caller] = dict(meta.functions[caller].control_results)
+                pending.append(caller)
+            if call not in waits[caller].values():
+                waits[caller][Names(waits[caller]).fresh(call)] = call
+    return meta.with_graphs(
+        replace(meta.functions[name], control_results=exits)
+        for name, exits in waits.items()
+        if exits != meta.functions[name].control_results
+    )

@@ -4,15 +4,21 @@ A variable is known by its device and its shared name. So a VarHandleOp inside a
 the copy of whichever device the function is called on, and one function serves all replicas.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
+from graphpass.analysis.placement import Placement
 from graphpass.analysis.sites import Site
+from graphpass.analysis.weights import weight_shape
+from graphpass.devices.hosts import task_of
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.attrs import encode_attr
 from graphpass.ir.edit import Builder, Names
 from graphpass.schema import dtypes
+
+_PACK_BYTES = 2**28
 
 
 def is_weight(site: Site, ref: Ref) -> bool:
@@ -45,13 +51,17 @@ def add_call(
 
 @dataclass(frozen=True)
 class Mirrors:
-    """The copies of one cluster's weights. `key` sets them apart from every other model's."""
+    """The copies of one cluster's weights. `key` sets them apart from every other model's.
 
-    site: Site
+    The `narrowed` weights are held in bfloat16.
+    """
+
+    placement: Placement
     name: str
     key: str
     weights: Sequence[Ref]
     devices: Sequence[str]
+    narrowed: Container[Ref] = ()
 
     @cached_property
     def index(self) -> dict[Ref, int]:
@@ -67,8 +77,14 @@ class Mirrors:
     def ensure(self, builder: Builder) -> tuple[str, list[Graph]]:
         """Add nodes that copy the weights unless every device has them; name the last one."""
         check, store = self._check(), self._store()
-        send = self._send(store)
-        branches = [self._branch("skip", None), self._branch("fill", send)]
+        tasks: dict[str, list[str]] = {}
+        for device in self.devices:
+            tasks.setdefault(task_of(device), []).append(device)
+        sends = {
+            task: self._send(f"send_{index}", store, devices, packed=bool(task))
+            for index, (task, devices) in enumerate(tasks.items())
+        }
+        branches = [self._branch("skip", {}), self._branch("fill", sends)]
         present = [add_call(builder.within("check", d), check) for d in self.devices]
         done = builder.add(
             "If",
@@ -82,7 +98,7 @@ class Mirrors:
             _lower_using_switch_merge=True,
         )
         ready = builder.add("Identity", done, name="ready", T=dtypes.BOOL)
-        return ready.node, [check, store, send, *branches]
+        return ready.node, [check, store, *sends.values(), *branches]
 
     def forget(self) -> Graph:
         """A function that makes the next request copy the weights to its device anew."""
@@ -111,41 +127,93 @@ class Mirrors:
         )
         return builder.function(f"{self.name}_store", [], [*writes, flag.node])
 
-    def _send(self, store: Graph) -> Graph:
+    def _send(self, name: str, store: Graph, devices: Sequence[str], *, packed: bool) -> Graph:
+        """A function that stores the weights on the devices of one process."""
         builder = Builder(Names())
-        values = [
-            builder.add("ReadVariableOp", arg, dtype=self._held(weight))
-            if self._taken(weight) == dtypes.RESOURCE
-            else arg
-            for weight, arg in zip(self.weights, self._arguments(builder), strict=True)
-        ]
-        calls = [add_call(builder.within("store", d), store, values).node for d in self.devices]
+        values: list[Ref] = []
+        for pack in self._packs if packed else ():
+            types, given = list(map(self._held, pack)), builder.argument("pack", dtypes.VARIANT)
+            shapes = [None] * len(pack)
+            opened = builder.add(
+                "OptionalGetValue", given, output_types=types, output_shapes=shapes
+            )
+            values += (Ref(opened.node, port) for port in range(len(pack)))
+        values = values or self._values(builder, self._arguments(builder))
+        calls = [add_call(builder.within("store", d), store, values).node for d in devices]
         # Inlined, each later request would still tell each device of each weight not sent.
         attrs = {"_noinline": encode_attr(True)}
-        return replace(builder.function(f"{self.name}_send", [], calls), attrs=attrs)
+        return replace(builder.function(f"{self.name}_{name}", [], calls), attrs=attrs)
 
-    def _branch(self, name: str, send: Graph | None) -> Graph:
+    def _branch(self, name: str, sends: Mapping[str, Graph]) -> Graph:
+        """A function can name only the devices of its own process, so each task gets a call.
+
+        A request that sends nothing still costs a message for each operand, so they go in packs.
+        """
         builder = Builder(Names())
-        args = self._arguments(builder)
-        calls = [add_call(builder, send, args).node] if send else []
+        operands = self._arguments(builder)
+        if any(sends):
+            values = dict(zip(self.weights, self._values(builder, operands), strict=True))
+            operands = [
+                builder.add(
+                    "OptionalFromValue",
+                    *(values[weight] for weight in pack),
+                    Toutput_types=list(map(self._held, pack)),
+                )
+                for pack in self._packs
+            ]
+        calls = [
+            add_call(builder.within("send", task and f"{task}/device:CPU:0"), send, operands).node
+            for task, send in sends.items()
+        ]
         done = builder.add(
             "Identity", builder.constant(True, dtypes.BOOL), controls=calls, T=dtypes.BOOL
         )
         return builder.function(f"{self.name}_{name}", [(done, dtypes.BOOL)], calls)
 
+    @cached_property
+    def _packs(self) -> list[list[Ref]]:
+        """The weights in order, in groups that each fit a message between workers."""
+        packs: list[list[Ref]] = []
+        room = 0
+        for weight in self.weights:
+            size = math.prod(self._shape(weight) or ()) * dtypes.size(self._held(weight))
+            if size >= room:
+                packs.append([])
+                room = _PACK_BYTES
+            packs[-1].append(weight)
+            room -= size
+        return packs
+
     def _arguments(self, builder: Builder) -> list[Ref]:
         return [builder.argument("weight", self._taken(weight)) for weight in self.weights]
 
+    def _values(self, builder: Builder, arguments: Sequence[Ref]) -> list[Ref]:
+        values = []
+        for weight, value in zip(self.weights, arguments, strict=True):
+            stored = self.placement.site.variables.get(weight.node, self._taken(weight))
+            if self._taken(weight) == dtypes.RESOURCE:
+                value = builder.add("ReadVariableOp", value, dtype=stored)
+            if weight in self.narrowed:
+                value = builder.add("Cast", value, SrcT=stored, DstT=dtypes.BFLOAT16)
+            values.append(value)
+        return values
+
+    def _shape(self, weight: Ref) -> tuple[int, ...] | None:
+        return weight_shape(self.placement, weight)
+
     def _taken(self, weight: Ref) -> int:
-        return dtypes.base(self.site.graph.dtype(weight))
+        return dtypes.base(self.placement.site.graph.dtype(weight))
 
     def _held(self, weight: Ref) -> int:
-        return self.site.variables.get(weight.node, self._taken(weight))
+        if weight in self.narrowed:
+            return dtypes.BFLOAT16
+        return self.placement.site.variables.get(weight.node, self._taken(weight))
 
     def _handle(self, builder: Builder, index: int) -> Ref:
-        dtype, shared = self._held(self.weights[index]), f"{self.name}_{self.key}_{index}"
+        weight, shared = self.weights[index], f"{self.name}_{self.key}_{index}"
+        dtype, shape = self._held(weight), self._shape(weight)
         return builder.add(
-            "VarHandleOp", name="mirror", dtype=dtype, shape=None, shared_name=shared
+            "VarHandleOp", name="mirror", dtype=dtype, shape=shape, shared_name=shared
         )
 
     def _flag(self, builder: Builder) -> Ref:

@@ -10,6 +10,7 @@ _PASSED = {
     "wiring": "wiring is sound",
     "bridge": "accepted by TensorFlow's TPU bridge",
     "xla": "lowers through XLA",
+    "placement": "each replica ran on its own device",
 }
 
 
@@ -34,6 +35,8 @@ def _comparison_lines(comparison: Comparison) -> Iterator[str]:
     feeds = f"{comparison.feeds} feed{'' if comparison.feeds == 1 else 's'}"
     if comparison.batches:
         feeds += f" at batch {', '.join(map(str, comparison.batches))}"
+    if comparison.threads > 1:
+        feeds += f", from {comparison.threads} threads at once"
     subject = f"signature {comparison.signature}" if comparison.signature else "graph"
     yield f"{subject}, through {LOADER_NAMES[comparison.loader]}, {feeds}"
     if comparison.problem:

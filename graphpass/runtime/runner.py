@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from graphpass.runtime.process import Child, ChildLostError
-from graphpass.runtime.wire import Message, Value
+from graphpass.runtime.wire import Message, Value, join_values, split_values
 
 # "v1" is a Session, as in TF Serving; "v2" is `tf.saved_model.load`.
 Loader = Literal["v1", "v2"]
@@ -18,6 +18,7 @@ class Program:
 
     `path` is a SavedModel's folder, or a binary GraphDef or MetaGraphDef. `initializers` are ops to
     run after restoring, with `assets` (tensor name to file) fed; the v2 loader finds its own.
+    `master` is the address of a cluster to run on; empty for this process.
     """
 
     kind: Literal["graphdef", "metagraph", "savedmodel"]
@@ -27,6 +28,7 @@ class Program:
     initializers: tuple[str, ...] = ()
     assets: Mapping[str, str] = field(default_factory=dict)
     cpus: int = 1
+    master: str = ""
 
 
 class Runner:
@@ -56,6 +58,18 @@ class Runner:
         """Call a signature by its keys (v2 only). See `component_key` for composite tensors."""
         return self._ask("call", feed, signature=signature).values
 
+    def together(
+        self, feeds: Sequence[Mapping[str, Value]], threads: int, **request: object
+    ) -> list[Mapping[str, Value]]:
+        """`run` (given `fetches`) or `call` (given `signature`) for each feed, from threads."""
+        values = join_values(feeds)
+        reply = self._ask("together", values, count=len(feeds), threads=threads, request=request)
+        return split_values(reply.values, len(feeds))
+
+    def trace(self, feed: Mapping[str, Value], fetches: Sequence[str]) -> Mapping[str, str]:
+        """Like `run`, but returns the device on which each computing op ran (v1 only)."""
+        return dict(self._ask("trace", feed, fetches=list(fetches)).fields["devices"])
+
     def table_keys(self, tables: Sequence[str], limit: int) -> Mapping[str, Value]:
         """Up to `limit` keys of each named lookup table that can list them (v1 only)."""
         return self._ask("table_keys", {}, tables=list(tables), limit=limit).values
@@ -73,7 +87,8 @@ class Runner:
     def _load(self) -> Child:
         child = Child(self._timeout)
         try:
-            child.ask("load", loader=self._loader, program=dataclasses.asdict(self._program))
+            program = dataclasses.asdict(self._program)
+            child.ask("load", loader=self._loader, program=program, timeout=self._timeout)
         except BaseException:
             child.close()
             raise

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -32,6 +32,20 @@ class Message:
 
     fields: Mapping[str, Any]
     values: Mapping[str, Value] = field(default_factory=dict)
+
+
+def join_values(parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
+    """The values of several requests or answers, for one message."""
+    return {f"{i}/{key}": value for i, part in enumerate(parts) for key, value in part.items()}
+
+
+def split_values(values: Mapping[str, Value], count: int) -> list[Mapping[str, Value]]:
+    """The reverse of `join_values`."""
+    parts: list[dict[str, Value]] = [{} for _ in range(count)]
+    for name, value in values.items():
+        index, _, key = name.partition("/")
+        parts[int(index)][key] = value
+    return list(parts)
 
 
 def send(stream: IO[bytes], message: Message) -> None:

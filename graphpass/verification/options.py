@@ -2,15 +2,17 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from graphpass.analysis.selection import Selection
-from graphpass.errors import OptionError
+from graphpass.errors import OptionError, printable
 from graphpass.verification.compare import Tolerance
 
 DEFAULT_TIMEOUT = 300.0
+_MASTER = re.compile(r"grpc://([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}", re.ASCII)
 
 FeedSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -21,7 +23,8 @@ class VerifyOptions:
 
     `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
     seconds, for each load and each request. The feed behind a mismatch is saved to `save_feed`,
-    or else to a new file in the system's temporary folder.
+    or else to a new file in the system's temporary folder. AFTER runs on the cluster at `master`,
+    if that is given.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -32,6 +35,7 @@ class VerifyOptions:
     atol: float | None = None
     trust: bool = False
     timeout: float = DEFAULT_TIMEOUT
+    master: str | None = None
     save_feed: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -40,6 +44,8 @@ class VerifyOptions:
                 raise OptionError(f"{flag} is {value}; give a finite number, zero or more")
         if not self.timeout > 0:
             raise OptionError(f"--timeout is {self.timeout}; give a positive number of seconds")
+        if self.master is not None and not _MASTER.fullmatch(self.master):
+            raise OptionError(f"--master is {printable(self.master)}; write grpc://HOST:PORT")
         if self.test_batches is not None and min(self.test_batches, default=-1) < 0:
             raise OptionError("--test-batches needs one or more sizes, none negative, such as 1,4")
         if any(size < 0 for shape in self.shapes.values() for size in shape):

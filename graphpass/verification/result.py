@@ -7,7 +7,12 @@ Verdict = Literal["equal", "weak", "different", "not-run"]
 
 # How messages name each loader and each check.
 LOADER_NAMES = {"v1": "the v1 loader", "v2": "tf.saved_model.load"}
-CHECK_NAMES = {"wiring": "the wiring check", "bridge": "TensorFlow's TPU bridge", "xla": "XLA"}
+CHECK_NAMES = {
+    "wiring": "the wiring check",
+    "bridge": "TensorFlow's TPU bridge",
+    "xla": "XLA",
+    "placement": "the placement check",
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,8 @@ class Comparison:
     """One signature through one loader. `signature` is None for a graph that has none.
 
     `feeds` counts the requests that both models were given, and `batches` their batch sizes.
-    `problem` is set when AFTER gave no outputs to compare.
+    `problem` is set when AFTER gave no outputs to compare. With several `threads`, AFTER was sent
+    its requests concurrently.
     """
 
     tags: tuple[str, ...]
@@ -42,6 +48,7 @@ class Comparison:
     batches: tuple[int, ...]
     outputs: tuple[OutputComparison, ...] = ()
     problem: str | None = None
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,10 @@ class FirstDifference:
 
 @dataclass(frozen=True)
 class ClusterCheck:
-    """One check of one TPU cluster of AFTER. None of them involves a TPU."""
+    """One check of one cluster of AFTER. None of them involves a TPU."""
 
     cluster: str
-    check: Literal["wiring", "bridge", "xla"]
+    check: Literal["wiring", "bridge", "xla", "placement"]
     status: Literal["passed", "failed", "not-checked"]
     detail: str | None = None
 

@@ -1,7 +1,7 @@
 """One round: both models on the same trials, through one loader."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphpass.errors import listed
 from graphpass.runtime import ChildError, Loader
@@ -24,6 +24,9 @@ from graphpass.verification.search import Accepted, Trial, find_trials
 from graphpass.verification.seeds import seed_alike
 from graphpass.verification.subject import Loaded, Subject, loaded
 
+THREADS = 8
+_COPIES = 2
+
 
 @dataclass
 class Round:
@@ -35,6 +38,8 @@ class Round:
     mismatch: Trial | None = None
     unrepeatable: set[Output] = field(default_factory=set)
     agree_when_seeded: bool = False
+    expected: Mapping[Trial, Feed] = field(default_factory=dict)
+    threads: int = 1
 
 
 def run_round(
@@ -68,6 +73,45 @@ def run_round(
         differing = failing(seeded) & result.unrepeatable
         found |= {output: seeded[output] for output in differing}
         result.agree_when_seeded = not differing and result.unrepeatable <= seeded.keys()
+    return _concluded(result, before, old, new, found)
+
+
+def run_concurrent_round(
+    before: Subject, after: Subject, earlier: Round, options: VerifyOptions
+) -> Round:
+    """Send AFTER the trials of an earlier round again, all at once, so that they share batches."""
+    result = Round(earlier.loader, threads=THREADS)
+    unsteady = {name for name, _ in earlier.unrepeatable}
+    groups: dict[object, dict[Trial, Feed]] = {}
+    for trial, answer in earlier.expected.items():
+        if trial.entry not in unsteady and not before.writing_outputs[trial.entry]:
+            # A batch is made by concatenation, so its requests differ in their first size alone.
+            sizes = tuple(value.array.shape[1:] for value in trial.feed.values())
+            copies = [replace(trial) for _ in range(_COPIES)]
+            groups.setdefault((trial.entry, sizes), {}).update(dict.fromkeys(copies, answer))
+    old = {trial: answer for group in groups.values() for trial, answer in group.items()}
+    if not old:
+        return result
+    new: dict[Trial, Feed | str] = {}
+    try:
+        with loaded(after, result.loader, options.timeout) as model:
+            for group in groups.values():
+                trials = [trial for turn in range(_COPIES) for trial in list(group)[turn::_COPIES]]
+                answers = model.answer_together(trials[0].entry, [t.feed for t in trials], THREADS)
+                new.update(zip(trials, answers, strict=True))
+    except ChildError as error:
+        new = dict.fromkeys(old, f"fails under concurrent requests: {error}") | new
+    return _concluded(result, before, old, new, gaps(old, new, options.tolerance))
+
+
+def _concluded(
+    result: Round,
+    before: Subject,
+    old: Mapping[Trial, Feed],
+    new: Answers,
+    found: Mapping[Output, Mapping[Trial, Gap]],
+) -> Round:
+    result.expected = old
     for name in dict.fromkeys(trial.entry for trial in old):
         result.comparisons.append(_comparison(before, name, old, new, found, result))
     wrong = {trial for own in found.values() for trial, gap in own.items() if gap.problem}
@@ -145,6 +189,7 @@ def _comparison(
     )
     batches = tuple(sorted({trial.batch for trial in trials if trial.batch is not None}))
     problem = next((f"AFTER {new[trial]}" for trial in trials if isinstance(new[trial], str)), None)
+    tags, count = before.meta.tags, len(trials)
     return Comparison(
-        before.meta.tags, name or None, result.loader, len(trials), batches, outputs, problem
+        tags, name or None, result.loader, count, batches, outputs, problem, result.threads
     )

@@ -10,14 +10,13 @@ import numpy as np
 
 from graphpass.errors import OptionError, printable
 from graphpass.runtime import Array, ChildError, ChildLostError, Value
+from graphpass.verification.batches import DEFAULT_BATCHES
 from graphpass.verification.compare import is_inexact
 from graphpass.verification.feeds import FeedMaker, FeedTooLargeError, Recipe
 from graphpass.verification.ports import Feed, storage_dtype
 from graphpass.verification.recipes import Recipes
 from graphpass.verification.samples import Spread
 from graphpass.verification.subject import Loaded
-
-DEFAULT_BATCHES = (1, 2, 5)
 
 _PLAINEST: Spread = "unit"
 _SIZE_STEP = 8

@@ -45,4 +45,9 @@ def counterpart(before: Subject, model: Model) -> Subject | None:
 
 
 def _tagged_alike(model: Model, tags: tuple[str, ...]) -> list[MetaGraph]:
-    return [meta for meta in model.metagraphs if {*meta.tags, "tpu"} == {*tags, "tpu"}]
+    return [meta for meta in model.metagraphs if {*meta.tags, "tpu"} == {*tags, "tpu"}] or [
+        # Converting for a TPU drops the tag `gpu`.
+        meta
+        for meta in model.metagraphs
+        if {*meta.tags} == {*tags, "tpu"} - {"gpu"}
+    ]

@@ -18,12 +18,11 @@ from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.passes.lower import lower_model
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
 from graphpass.verification import startup
+from graphpass.verification.devices import cpu_count, on_logical_cpus
 from graphpass.verification.ports import Entry, Feed, entry_of
 from graphpass.verification.seeds import unseeded, with_seeds
 
 _WRITE = re.compile("Assign|Scatter|Apply|CountUpTo|Insert|Enqueue")
-_TASK = re.compile(r"/(job|replica|task):[^/]*")
-_CPU = re.compile(r"CPU:(\d{1,2})$", re.IGNORECASE)
 
 
 class UntrustedModelError(GraphpassError):
@@ -32,11 +31,15 @@ class UntrustedModelError(GraphpassError):
 
 @dataclass(frozen=True)
 class Subject:
-    """A model of one MetaGraph, with its entries by name and the ops to run after loading."""
+    """A model of one MetaGraph, with its entries by name and the ops to run after loading.
+
+    `master` is the address of the user's cluster, if the model is to run there.
+    """
 
     model: Model
     entries: Mapping[str, Entry]
     initializers: tuple[str, ...]
+    master: str | None = None
 
     @property
     def meta(self) -> MetaGraph:
@@ -45,7 +48,7 @@ class Subject:
     @property
     def loaders(self) -> tuple[Loader, ...]:
         by_signature = self.model.kind == "savedmodel" and "" not in self.entries
-        return ("v1", "v2") if by_signature else ("v1",)
+        return ("v1", "v2") if by_signature and not self.master else ("v1",)
 
     @cached_property
     def writing_outputs(self) -> Mapping[str, set[str]]:
@@ -110,16 +113,15 @@ def require_harmless(subject: Subject) -> None:
         )
 
 
-def runnable(subject: Subject) -> Subject:
-    """The subject with TPU clusters lowered, tasks made local and initial values seeded."""
+def runnable(subject: Subject, master: str | None = None) -> Subject:
+    """The subject with TPU clusters lowered and initial values seeded.
+
+    Without a `master`, logical CPUs stand in for its devices.
+    """
     if uses_tpu(subject.meta):
         subject = replace(subject, model=lower_model(subject.model))
-    meta = subject.meta
-    meta = meta.with_graphs(
-        graph.with_nodes(replace(n, device=_TASK.sub("", n.device)) for n in graph.nodes.values())
-        for graph in meta.graphs()
-        if any(_TASK.search(node.device) for node in graph.nodes.values())
-    )
+    subject = replace(subject, master=master)
+    meta = subject.meta if master else on_logical_cpus(subject.meta)
     initial = unseeded(nodes_behind(meta, subject.initializers))
     return subject.with_meta(with_seeds(meta, {place: place for place in initial}))
 
@@ -146,7 +148,6 @@ def staged(subject: Subject) -> Iterator[Program]:
             pattern = "" if ".index" in model.files.shards else OLD_SHARDS
             checkpoint = f"{checkpoint_prefix(path)}{pattern}"
         assets = meta.assets if model.kind == "savedmodel" else ()
-        devices = {node.device for graph in meta.graphs() for node in graph.nodes.values()}
         yield Program(
             model.kind,
             str(path),
@@ -154,7 +155,8 @@ def staged(subject: Subject) -> Iterator[Program]:
             checkpoint,
             subject.initializers,
             {str(ref): str(path / "assets" / filename) for ref, filename in assets},
-            1 + max((int(found[1]) for d in devices if (found := _CPU.search(d))), default=0),
+            1 if subject.master else cpu_count(meta),
+            subject.master or "",
         )
 
 
@@ -182,10 +184,27 @@ class Loaded:
 
     def fetch(self, name: str, feed: Feed, tensors: Sequence[str]) -> Feed:
         """Any top-level tensors, given a feed for an entry. Raises `ChildError`."""
+        return self.runner.run(self._by_tensor(name, feed), tensors)
+
+    def answer_together(self, name: str, feeds: Sequence[Feed], threads: int) -> list[Feed]:
+        """The answers to requests that are sent at once. Raises `ChildError` if any fails."""
+        if self.loader == "v2":
+            return self.runner.together(feeds, threads, signature=name)
+        outputs = {key: str(port.ref) for key, port in self.subject.entries[name].outputs.items()}
+        feeds = [self._by_tensor(name, feed) for feed in feeds]
+        found = self.runner.together(feeds, threads, fetches=sorted(outputs.values()))
+        return [{key: one[ref] for key, ref in outputs.items() if ref in one} for one in found]
+
+    def trace(self, name: str, feed: Feed) -> Mapping[str, str]:
+        """The device on which each computing op of a request runs. Raises `ChildError`."""
+        outputs = self.subject.entries[name].outputs.values()
+        return self.runner.trace(self._by_tensor(name, feed), [str(port.ref) for port in outputs])
+
+    def _by_tensor(self, name: str, feed: Feed) -> Feed:
         inputs = self.subject.entries[name].inputs
         if missing := [key for key in feed if key not in inputs]:
             raise ChildError(f"it has no input {missing[0]}")
-        return self.runner.run({str(inputs[key].ref): feed[key] for key in feed}, tensors)
+        return {str(inputs[key].ref): feed[key] for key in feed}
 
 
 @contextlib.contextmanager

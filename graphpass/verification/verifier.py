@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from graphpass.analysis.wiring import formed_clusters
 from graphpass.devices.clusters import uses_tpu
+from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError, listed
 from graphpass.ir import Model
-from graphpass.runtime import warm_up
+from graphpass.runtime import ChildError, warm_up
 from graphpass.verification import given, inner, sides
+from graphpass.verification.batches import batching_ops, telling_batches
+from graphpass.verification.devices import placement_checks
 from graphpass.verification.feeds import FeedMaker
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import (
@@ -19,15 +22,16 @@ from graphpass.verification.result import (
     Comparison,
     Verification,
 )
-from graphpass.verification.rounds import Round, run_round
+from graphpass.verification.rounds import Round, run_concurrent_round, run_round
 from graphpass.verification.search import Accepted, Trial
-from graphpass.verification.subject import Subject, require_harmless, runnable
+from graphpass.verification.subject import Subject, loaded, require_harmless, runnable
 from graphpass.verification.tpu_checks import check_compilation, check_wiring
 from graphpass.verification.weakness import flat_outputs, narrowed_inputs
 from graphpass.verification.weights import changed_weights
 
 # These speak of this machine, not of the model.
 _CANNOT_RUN_HERE = re.compile("Op type not registered|TensorFlow could not be started")
+_CLUSTER_IS_DOWN = re.compile("(Connection|Unavailable|Aborted|DeadlineExceeded)Error|no answer")
 
 
 def verify_models(
@@ -59,10 +63,12 @@ def verify_models(
     if failure := _failed_check(checks):
         return Verification("different", failure, cluster_checks=tuple(checks))
     warm_up()
+    options = replace(options, test_batches=options.test_batches or telling_batches(new.meta))
     try:
-        run = _Run(runnable(old), runnable(new), new, options, progress or (lambda _: None), checks)
+        pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
         return Verification("not-run", str(error))
+    run = _Run(*pair, new, options, progress or (lambda _: None), checks)
     makers = {e.name: FeedMaker(run.before.meta, e, shapes, feed) for e, shapes, feed in fitted}
     result = run.verdict(makers)
     return replace(
@@ -98,7 +104,19 @@ class _Run:
             self.rounds.append(
                 run_round(self.before, self.after, loader, makers, self.accepted, self.options)
             )
-        return self._mismatch() or self._unrun() or self._uncompilable() or self._agreement()
+        if batching_ops(self.after.meta) and not any(one.mismatch for one in self.rounds):
+            self.progress("sending concurrent requests")
+            self.rounds += [
+                run_concurrent_round(self.before, self.after, one, self.options)
+                for one in self.rounds
+            ]
+        return (
+            self._mismatch()
+            or self._unrun()
+            or self._misplaced()
+            or self._uncompilable()
+            or self._agreement()
+        )
 
     def warnings(self) -> Iterator[str]:
         compared = {comparison.signature or "" for comparison in self.comparisons}
@@ -130,10 +148,12 @@ class _Run:
         problem = comparison.problem or problems[0]
         if _CANNOT_RUN_HERE.search(problem):
             return Verification("not-run", problem)
+        if lost := self._lost_cluster(problem):
+            return lost
         where = f"signature {trial.entry}, through {LOADER_NAMES[failed.loader]}: "
         reason = where + problem if trial.entry else problem
         first = None
-        if failed.loader == "v1" and comparison.problem is None:
+        if failed.loader == "v1" and failed.threads == 1 and comparison.problem is None:
             self.progress("looking for the first tensor that differs")
             first = inner.first_difference(self.before, self.after, trial, self.options)
         return Verification(
@@ -157,6 +177,32 @@ class _Run:
                     "not-run", f"BEFORE cannot run {entry.label} here: {cause}{step}"
                 )
         return None
+
+    def _lost_cluster(self, problem: str) -> Verification | None:
+        if not self.options.master or not _CLUSTER_IS_DOWN.search(problem):
+            return None
+        return Verification(
+            "not-run",
+            f"on the cluster at {self.options.master}, {problem}; check that every worker is up, "
+            "and after one has died, restart them all",
+        )
+
+    def _misplaced(self) -> Verification | None:
+        if not replica_calls(self.after.meta):
+            return None
+        self.progress("tracing where the replicas run")
+        ran: dict[str, str] = {}
+        try:
+            with loaded(self.after, "v1", self.options.timeout) as model:
+                for name, found in self.accepted.items():
+                    ran |= model.trace(name, next(iter(found.answers)).feed)
+        except ChildError as error:
+            if lost := self._lost_cluster(f"AFTER could not be traced: {error}"):
+                return lost
+            self.notes.append(f"AFTER could not be traced: {error}")
+        self.checks += placement_checks(self.after.meta, ran)
+        failure = _failed_check(self.checks)
+        return Verification("different", failure) if failure else None
 
     def _uncompilable(self) -> Verification | None:
         meta = self.unlowered.meta

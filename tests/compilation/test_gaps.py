@@ -16,7 +16,13 @@ def test_a_model_with_awkward_dtypes_converts_to_one_that_compiles(tf):
             "inverse": tf.math.reciprocal(long, name="inverse"),
             "wide": tf.complex(double, double, name="wide"),
         }
-        admitted = [y, long + long, double @ double, half @ half, tf.signal.fft(tf.complex(x, y))]
+        admitted = [
+            y,
+            long + tf.cast(y, tf.int64),
+            double @ double,
+            half @ half,
+            tf.signal.fft(tf.complex(x, y)),
+        ]
     outputs = [tensor.name for tensor in (*refused.values(), *admitted)]
     converted = graphpass.convert(graph.as_graph_def(), outputs=outputs, verify=False).model
     on_host = converted.metagraphs[0].graph.nodes

@@ -73,7 +73,7 @@ def test_without_fork(program, monkeypatch):
 PARENT = """
 import sys
 import numpy as np
-import graphpass.verify
+import graphpass.verification
 from graphpass.runtime import Program, Runner, Value
 runner = Runner(Program("graphdef", sys.argv[1]), "v1", 600)
 print("tensorflow" in sys.modules, flush=True)

@@ -1,5 +1,8 @@
 """The jobs that a child accepts, and the model that it keeps between them."""
 
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +10,7 @@ import numpy as np
 from graphpass.runtime.child import compilers, objects, session
 from graphpass.runtime.child.causes import cause
 from graphpass.runtime.runner import Program
-from graphpass.runtime.wire import Message, Value
+from graphpass.runtime.wire import Message, Value, join_values, split_values
 
 
 class Jobs:
@@ -27,12 +30,20 @@ class Jobs:
         fields, values = request.fields, request.values
         match fields["job"]:
             case "load":
-                load = session.load if fields["loader"] == "v1" else objects.load
-                self._model = load(Program(**fields["program"]))
-            case "run":
-                return Message({}, session.run(self._model, values, fields["fetches"]))
-            case "call":
-                return Message({}, objects.call(self._model, fields["signature"], values))
+                program = Program(**fields["program"])
+                if fields["loader"] == "v1":
+                    self._model = session.load(program, fields["timeout"])
+                else:
+                    self._model = objects.load(program)
+            case "run" | "call":
+                return Message({}, self._serve(fields, values))
+            case "together":
+                with ThreadPoolExecutor(fields["threads"]) as pool:
+                    feeds = split_values(values, fields["count"])
+                    answers = list(pool.map(partial(self._serve, fields["request"]), feeds))
+                return Message({}, join_values(answers))
+            case "trace":
+                return Message({"devices": session.trace(self._model, values, fields["fetches"])})
             case "table_keys":
                 keys = session.table_keys(self._model, fields["tables"], fields["limit"])
                 return Message({}, keys)
@@ -47,3 +58,8 @@ class Jobs:
             case job:
                 raise ValueError(f"no such job: {job}")
         return Message({})
+
+    def _serve(self, request: Mapping[str, Any], feed: Mapping[str, Value]) -> dict[str, Value]:
+        if "signature" in request:
+            return objects.call(self._model, request["signature"], feed)
+        return session.run(self._model, feed, request["fetches"])

@@ -14,14 +14,23 @@ from graphpass.runtime.wire import Array, Value
 
 v1 = tf.compat.v1
 
+_CONNECT_SECONDS = 20.0
+# These may stand on either side of a device boundary, so they say nothing of where work is done.
+_PASSING_OPS = ("_", "Identity", "NoOp", "Const", "VarHandleOp", "ReadVariableOp")
 
-def load(program: Program) -> Any:
+
+def load(program: Program, timeout: float) -> Any:
     """A session in which the program is restored and initialised."""
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"CPU": program.cpus})
     # Fusion depends on where function boundaries fall, so it would round two equal models apart.
     rewrites = config.graph_options.rewrite_options
     rewrites.remapping = rewrites.OFF
-    session = v1.Session(graph=tf.Graph(), config=config)
+    if program.master:
+        _require_workers(program.master, min(timeout / 2, _CONNECT_SECONDS))
+        # Otherwise restoring would overwrite the variables of whatever the cluster is serving.
+        config.isolate_session_state = True
+        config.ClearField("device_count")
+    session = v1.Session(program.master, tf.Graph(), config)
     with session.graph.as_default():
         if program.kind == "savedmodel":
             v1.saved_model.loader.load(session, program.tags, program.path)
@@ -46,6 +55,21 @@ def run(session: Any, feed: Mapping[str, Value], fetches: Sequence[str]) -> dict
             raise TypeError(f"{name} takes {expected}, not {value.dtype}")
     results = session.run(tensors, {name: to_array(value) for name, value in feed.items()})
     return {name: to_value(tensors[name].dtype, result) for name, result in results.items()}
+
+
+def trace(session: Any, feed: Mapping[str, Value], fetches: Sequence[str]) -> dict[str, str]:
+    """Run a request, and return the device of each op that computed something."""
+    metadata = v1.RunMetadata()
+    # A master collects its workers' traces at no lower level.
+    options = v1.RunOptions(trace_level="FULL_TRACE" if session.sess_str else "SOFTWARE_TRACE")
+    arrays = {name: to_array(value) for name, value in feed.items()}
+    session.run(list(fetches), arrays, options=options, run_metadata=metadata)
+    return {
+        node.node_name: device.device
+        for device in metadata.step_stats.dev_stats
+        for node in device.node_stats
+        if not node.timeline_label.partition(" = ")[2].startswith(_PASSING_OPS)
+    }
 
 
 def table_keys(session: Any, tables: Sequence[str], limit: int) -> dict[str, Value]:
@@ -97,6 +121,17 @@ def _each_that_runs(session: Any, tensors: Mapping[str, Any]) -> Iterator[tuple[
             continue
         for name, result in zip(names, results, strict=True):
             yield name, to_value(tensors[name].dtype, result).array
+
+
+def _require_workers(master: str, seconds: float) -> None:
+    """A new session waits without end for a worker that is down, so ask with a deadline first."""
+    config = v1.ConfigProto(operation_timeout_in_ms=max(int(seconds * 1000), 1))
+    try:
+        with v1.Session(master, tf.Graph(), config) as probe:
+            probe.list_devices()
+    except (tf.errors.DeadlineExceededError, tf.errors.UnavailableError) as error:
+        message = f"the master or one of its workers did not answer within {seconds:g} s"
+        raise ConnectionError(message) from error
 
 
 def _restore_meta_graph(session: Any, program: Program) -> None:

@@ -1,0 +1,32 @@
+"""The batch sizes at which a rewritten model is most likely to go wrong."""
+
+from graphpass.devices.clusters import tpu_clusters
+from graphpass.devices.hosts import REPLICA_ATTR, replica_calls
+from graphpass.ir import MetaGraph, Node
+
+DEFAULT_BATCHES = (1, 2, 5)
+# Beyond this a CPU would take too long, and the user can still ask with --test-batches.
+_LARGEST_BATCH = 257
+
+
+def telling_batches(meta: MetaGraph) -> tuple[int, ...]:
+    """Batches that leave replicas short, even and uneven, and that overflow a batching op."""
+    counts = {cluster.replicas for cluster in tpu_clusters(meta)}
+    counts.add(max((_number(call, REPLICA_ATTR) + 1 for call in replica_calls(meta)), default=1))
+    replicas = max(counts)
+    sizes = {1, replicas - 1, replicas, 2 * replicas + 1} if replicas > 1 else {*DEFAULT_BATCHES}
+    for node in batching_ops(meta):
+        limit, allowed = _number(node, "max_batch_size"), node.attr("allowed_batch_sizes")
+        sizes.add(1 + (max(allowed) if allowed else limit))
+        sizes = {min(size, max(limit, 1)) for size in sizes}
+    kept = {size for size in sizes if size <= _LARGEST_BATCH}
+    return tuple(sorted(kept if len(kept) > 1 or kept == sizes else DEFAULT_BATCHES))
+
+
+def batching_ops(meta: MetaGraph) -> list[Node]:
+    return [n for graph in meta.graphs() for n in graph.nodes.values() if n.op == "BatchFunction"]
+
+
+def _number(node: Node, name: str) -> int:
+    value = node.attr(name)
+    return value if isinstance(value, int) else 0
