@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from graphpass.api.compile import compile as compile
     from graphpass.api.convert import Conversion as Conversion
     from graphpass.api.convert import convert as convert
+    from graphpass.api.diff import diff as diff
+    from graphpass.api.draw import Drawing as Drawing
+    from graphpass.api.draw import draw as draw
     from graphpass.api.explain import Explanation as Explanation
     from graphpass.api.explain import explain as explain
     from graphpass.api.inspect import inspect as inspect
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from graphpass.errors import OptionError as OptionError
     from graphpass.errors import OutputError as OutputError
     from graphpass.ir import Model as Model
+    from graphpass.matching import Diff as Diff
     from graphpass.rules import Audit as Audit
     from graphpass.rules import Finding as Finding
     from graphpass.verification import Verification as Verification
@@ -46,6 +50,8 @@ _HOMES = {
     "DeviceAssignment": "api.assign",
     "Explanation": "api.explain",
     "Finding": "rules",
+    "Diff": "matching",
+    "Drawing": "api.draw",
     "GraphpassError": "errors",
     "Inspection": "analysis.summary",
     "Lowering": "api.lower",
@@ -62,6 +68,8 @@ _HOMES = {
     "compile": "api.compile",
     "convert": "api.convert",
     "explain": "api.explain",
+    "diff": "api.diff",
+    "draw": "api.draw",
     "inspect": "api.inspect",
     "load": "api.load",
     "lower": "api.lower",

@@ -7,5 +7,5 @@ class Displayed:
     """A base for results. The code that draws them is loaded only when a notebook asks."""
 
     def _repr_html_(self) -> str:
-        html: str = importlib.import_module("graphpass.render.notebook").notebook_html(self)
+        html: str = importlib.import_module("graphpass.pictures.notebook").notebook_html(self)
         return html

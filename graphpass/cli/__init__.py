@@ -14,6 +14,8 @@ COMMANDS = (
     "plan",
     "convert",
     "verify",
+    "diff",
+    "draw",
     "lower",
     "assign",
     "audit",

@@ -1,0 +1,36 @@
+"""`graphpass.diff`."""
+
+from pathlib import Path
+
+from graphpass.api.keywords import Names, OutputPath, comma_separated
+from graphpass.api.load import ModelSource, load
+from graphpass.errors import OptionError
+from graphpass.matching import Diff, diff_models
+
+
+def diff(
+    before: ModelSource,
+    after: ModelSource,
+    *,
+    output: OutputPath = None,
+    tags: Names = None,
+    focus: str | None = None,
+    depth: int | None = None,
+) -> Diff:
+    """Every difference in structure, weights and assets. TensorFlow is not imported.
+
+    All MetaGraphs are compared, unless `tags` chooses one. `output` is a picture to write: .html,
+    .svg, .png, .pdf or .dot. `focus` and `depth` choose its view.
+    """
+    if output is None and (focus is not None or depth is not None):
+        raise OptionError("--focus and --depth choose the view of a picture; add -o FILE")
+    old, new = load(before), load(after)
+    chosen = None if tags is None else comma_separated(tags)
+    if output is None:
+        return diff_models(old, new, chosen)
+    from graphpass.pictures.picture import check_picture_path, diff_picture
+
+    check_picture_path(Path(output), (old, new))
+    result = diff_models(old, new, chosen)
+    diff_picture(result, focus, depth).write(Path(output))
+    return result

@@ -1,0 +1,172 @@
+// The picture of one view, with pan and zoom. Model text only ever becomes a text node.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const shared = (number) => data.table[number];
+const byId = (id) => document.getElementById(id);
+
+function shape(name, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
+  made.append(...children);
+  return made;
+}
+
+function boxOf([x, y, width, height, classes, lines, node, opens, hue]) {
+  return { x, y, width, height, classes: shared(classes), lines: lines.map(shared), node, opens, hue };
+}
+
+function drawBox(box) {
+  const { x, y, width, height, lines } = box;
+  const rx = /^(input|output)/.test(box.classes) ? Math.min(height / 2, 20) : 5;
+  const label = lines.join(", ") + (box.opens >= 0 ? ", opens with Enter" : "");
+  const group = shape("g", { class: `box ${box.classes}`, tabindex: -1, role: "button", "aria-label": label });
+  if (box.hue >= 0) {
+    group.classList.add("hued");
+    group.style.setProperty("--hue", box.hue);
+  }
+  if (box.opens >= 0) group.append(shape("rect", { x: x + 4, y: y + 4, width, height, rx }));
+  group.append(shape("rect", { x, y, width, height, rx }));
+  group.append(shape("rect", { class: "ring", x: x - 5, y: y - 5, width: width + 12, height: height + 12, rx: rx + 4 }));
+  const top = y + height / 2 - lines.length * 8 + 12;
+  lines.forEach((line, at) => {
+    const kind = at === 0 ? "title" : /^([-+~>] |host: )/.test(line) ? "said" : "";
+    group.append(shape("text", { class: kind, x: x + width / 2, y: top + 16 * at }, line));
+  });
+  return group;
+}
+
+function drawArrow([source, target, label, status, route]) {
+  const points = shared(route);
+  const control = shared(label) === null ? " control" : "";
+  const group = shape("g", { class: `arrow ${shared(status)}${control}` });
+  if (points.length < 8) return { source, target, group };
+  const line = shape("path", { class: "line", d: `M${points.slice(0, 2)}C${points.slice(2)}` });
+  const [x, y] = points.slice(-2);
+  const turn = (Math.atan2(y - points.at(-3), x - points.at(-4)) * 180) / Math.PI;
+  const head = shape("path", { class: "head", d: "M-1,-4L8,0L-1,4Z", transform: `translate(${x},${y}) rotate(${turn})` });
+  group.append(line, head);
+  return { source, target, group, line, label: shared(label) };
+}
+
+const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+
+// A shape goes where its arrow has room. Without any, it shows when its box is selected.
+function labelArrow(arrow, taken) {
+  const length = arrow.line.getTotalLength();
+  const width = arrow.label.length * 6.4;
+  const spots = [0.55, 0.7, 0.35, 0.85, 0.2].flatMap((part) => {
+    const { x, y } = arrow.line.getPointAtLength(length * part);
+    return [x + 6, x - width - 6, x - width / 2].map((left) => ({ x: left, y: y - 5, width, height: 11 }));
+  });
+  const free = spots.find((spot) => !taken.some((other) => overlap(spot, other)));
+  if (free) taken.push(free);
+  const { x, y } = free ?? spots[0];
+  arrow.text = shape("text", { class: free ? "shape" : "shape crowded", x: x + width / 2, y: y + 9 }, arrow.label);
+  return arrow.text;
+}
+
+class Canvas {
+  constructor() {
+    this.element = byId("canvas");
+    this.world = byId("world");
+    this.camera = { x: 0, y: 0, scale: 1 };
+    this.element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    this.element.addEventListener("pointerdown", (event) => this.drag(event));
+  }
+
+  show(view) {
+    this.view = view;
+    this.boxes = view.boxes.map(boxOf);
+    this.arrows = view.arrows.map(drawArrow);
+    for (const box of this.boxes) box.group = drawBox(box);
+    this.world.replaceChildren(...this.arrows.map((arrow) => arrow.group), ...this.boxes.map((box) => box.group));
+    const taken = this.boxes.map((box) => ({ ...box, width: box.width + 4, height: box.height + 4 }));
+    this.world.append(...this.arrows.filter((arrow) => arrow.label).map((arrow) => labelArrow(arrow, taken)));
+    // A long view opens readable, on its first change, and not whole.
+    this.fit(0.62);
+    const notable = this.boxes.find((box) => /cluster|changed|mixed/.test(box.classes));
+    if (notable) this.reach(notable);
+  }
+
+  light(numbers) {
+    this.boxes.forEach((box, at) => box.group.classList.toggle("lit", numbers.includes(at)));
+    for (const arrow of this.arrows) {
+      const near = numbers.length === 1 && (arrow.source === numbers[0] || arrow.target === numbers[0]);
+      arrow.group.classList.toggle("near", near);
+      arrow.text?.classList.toggle("near", near);
+    }
+    if (numbers.length) this.reach(this.boxes[numbers[0]]);
+  }
+
+  look(x, y, scale) {
+    this.camera = { x, y, scale };
+    this.world.setAttribute("transform", `translate(${x},${y}) scale(${scale})`);
+  }
+
+  fit(least = 0.02) {
+    const { width, height } = this.element.getBoundingClientRect();
+    const [across, down] = this.view.size;
+    const scale = Math.max(least, Math.min(1.15, (width - 40) / (across + 1), (height - 24) / (down + 1)));
+    this.look((width - across * scale) / 2, Math.max(10, (height - down * scale) / 2), scale);
+  }
+
+  // Pan to a box that is out of sight.
+  reach(box) {
+    const { width, height } = this.element.getBoundingClientRect();
+    const { x, y, scale } = this.camera;
+    const moved = (offset, start, size, room) =>
+      offset + start * scale >= 0 && offset + (start + size) * scale <= room
+        ? offset
+        : room / 2 - (start + size / 2) * scale;
+    this.look(moved(x, box.x, box.width, width), moved(y, box.y, box.height, height), scale);
+  }
+
+  pan(across, down) {
+    this.look(this.camera.x + across, this.camera.y + down, this.camera.scale);
+  }
+
+  zoom(factor, at) {
+    const frame = this.element.getBoundingClientRect();
+    const across = at ? at.clientX - frame.left : frame.width / 2;
+    const down = at ? at.clientY - frame.top : frame.height / 2;
+    const { x, y, scale } = this.camera;
+    const ratio = Math.min(4, Math.max(0.02, scale * factor)) / scale;
+    this.look(across - (across - x) * ratio, down - (down - y) * ratio, scale * ratio);
+  }
+
+  wheel(event) {
+    const { height } = this.element.getBoundingClientRect();
+    const { y, scale } = this.camera;
+    const more = event.deltaY > 0 ? y + this.view.size[1] * scale > height - 10 : y < 10;
+    if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(-Math.max(-50, Math.min(50, event.deltaY)) / 200), event);
+    else if (more || Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(-event.deltaX, -event.deltaY);
+    else return; // At the end of the picture, the page scrolls on.
+    event.preventDefault();
+  }
+
+  drag(start) {
+    let last = start;
+    this.dragged = false;
+    const move = (event) => {
+      this.dragged ||= Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) > 4;
+      this.pan(event.clientX - last.clientX, event.clientY - last.clientY);
+      last = event;
+    };
+    const done = new AbortController();
+    addEventListener("pointermove", move, { signal: done.signal });
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => done.abort(), { signal: done.signal });
+  }
+
+  // The nearest box in a direction, or -1.
+  neighbour(number, across, down) {
+    const centre = (box) => [box.x + box.width / 2, box.y + box.height / 2];
+    const [x, y] = centre(this.boxes[number]);
+    const costs = this.boxes.map(centre).map(([otherX, otherY]) => {
+      const ahead = (otherX - x) * across + (otherY - y) * down;
+      const aside = Math.abs((otherX - x) * down + (otherY - y) * across);
+      return ahead > 1 ? ahead + aside * (across ? 6 : 0.15) : Infinity;
+    });
+    const least = Math.min(...costs);
+    return least === Infinity ? -1 : costs.indexOf(least);
+  }
+}

@@ -1,0 +1,192 @@
+"""Every view of a scene, laid out, with its nodes: the data that the page's script works on."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from graphpass.errors import printable
+from graphpass.matching.values import attr_text
+from graphpass.pictures.boxes import Box
+from graphpass.pictures.dot import reason_hue
+from graphpass.pictures.layout import Layouts
+from graphpass.pictures.scene import Item
+from graphpass.pictures.tree import Group
+from graphpass.pictures.views import View, Viewer
+from graphpass.render.changes import MARKS
+
+
+class _Table:
+    """Holds each distinct value once, since most nodes repeat one another's text."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Hashable, int] = {}
+
+    def __call__(self, value: Hashable) -> int:
+        return self.numbers.setdefault(value, len(self.numbers))
+
+
+class Atlas:
+    """View 0 is `first`. `home` is the first view in which each item, or its host, has a box."""
+
+    def __init__(self, viewer: Viewer, first: View) -> None:
+        self.viewer, self.scene = viewer, viewer.scene
+        self.views, self.parents = [first], [-1]
+        self.home: dict[int, int] = {}
+        self.sheet_views: dict[int, int] = {}
+        self._numbers: dict[Group, int] = {}
+        self._table = _Table()
+        self._attr_texts: dict[bytes, str] = {}
+        self._done = 0
+        root = viewer.tree(first.sheet).root
+        if first.title == root.label:
+            self.sheet_views[first.sheet] = 0
+        self._follow()
+        for sheet in range(len(self.scene.sheets)):
+            self._open_sheet(sheet, -1)
+            self._follow()
+
+    def _open_sheet(self, sheet: int, parent: int) -> None:
+        if sheet not in self.sheet_views:
+            self.sheet_views[sheet] = len(self.views)
+            self.views.append(self.viewer.of_group(sheet, self.viewer.tree(sheet).root))
+            self.parents.append(parent)
+
+    def _follow(self) -> None:
+        """Add the view behind each box of the views that are new."""
+        while self._done < len(self.views):
+            view = self.views[self._done]
+            for box in view.boxes:
+                if isinstance(box.part, Group) and box.part not in self._numbers:
+                    self._numbers[box.part] = len(self.views)
+                    self.views.append(self.viewer.of_group(view.sheet, box.part))
+                    self.parents.append(self._done)
+                elif isinstance(box.part, int) and box.kind != "outside":
+                    self.home.setdefault(box.part, self._done)
+                    for sheet in self.scene.items[box.part].opens:
+                        self._open_sheet(sheet, self._done)
+            self._done += 1
+
+    def host(self, item: int) -> int:
+        return self.viewer.tree(self.scene.items[item].sheet).host.get(item, item)
+
+    def locate(self, items: Sequence[int]) -> tuple[int, list[int]]:
+        """The deepest view that shows all of `items` that it can, and the boxes that hold them."""
+        hosts = {self.host(item) for item in items}
+        sheet = self.scene.items[items[0]].sheet
+        if self.scene.sheets[sheet].cluster and len(items) > 1:
+            number = max(self.parents[self.sheet_views[sheet]], 0)
+            calls = [
+                at
+                for at, box in enumerate(self.views[number].boxes)
+                if isinstance(box.part, int) and sheet in self.scene.items[box.part].opens
+            ]
+            return number, calls
+        number = self.home[hosts.copy().pop()] if len(hosts) == 1 else self.sheet_views[sheet]
+        boxes = [
+            at
+            for at, box in enumerate(self.views[number].boxes)
+            if box.kind != "outside"
+            and (
+                not hosts.isdisjoint(box.part.leaves)
+                if isinstance(box.part, Group)
+                else box.part in hosts
+            )
+        ]
+        return number, boxes
+
+    def data(self) -> dict[str, Any]:
+        layouts = Layouts()
+        views = [
+            self._view(view, parent, layouts)
+            for view, parent in zip(self.views, self.parents, strict=True)
+        ]
+        nodes = [self._node(index, item) for index, item in enumerate(self.scene.items)]
+        sheets = [
+            {
+                "title": printable(sheet.title),
+                "view": self.sheet_views[number],
+                "nodes": len(sheet.members()),
+                "mark": MARKS.get(sheet.status)
+                or ("~" if self.viewer.boxes.changes[number] else ""),
+            }
+            for number, sheet in enumerate(self.scene.sheets)
+        ]
+        return {
+            "views": views,
+            "nodes": nodes,
+            "sheets": sheets,
+            "table": list(self._table.numbers),
+        }
+
+    def _view(self, view: View, parent: int, layouts: Layouts) -> Mapping[str, Any]:
+        layout, table = layouts.of(view), self._table
+        return {
+            "title": printable(view.title),
+            "sheet": view.sheet,
+            "parent": parent,
+            "hidden": view.hidden,
+            "size": layout.size,
+            "boxes": [
+                self._box(box, place) for box, place in zip(view.boxes, layout.boxes, strict=True)
+            ],
+            "arrows": [
+                [
+                    arrow.source,
+                    arrow.target,
+                    table(arrow.label),
+                    table(arrow.status),
+                    table(tuple(route)),
+                ]
+                for arrow, route in zip(view.arrows, layout.arrows, strict=True)
+            ],
+        }
+
+    def _box(self, box: Box, place: Sequence[int]) -> list[Any]:
+        """Place, classes, lines, the item or -1, the view that it opens or -1, and a hue or -1."""
+        item, opens = -1, -1
+        if isinstance(box.part, Group):
+            opens = self._numbers[box.part]
+        elif box.part is not None:
+            item = box.part
+            if (sheets := self.scene.items[item].opens) and box.kind != "outside":
+                opens = self.sheet_views[sheets[0]]
+        hue = reason_hue(box.reason) if box.reason else -1
+        lines = [self._table(line) for line in box.lines]
+        return [*place, self._table(f"{box.kind} {box.status}"), lines, item, opens, hue]
+
+    def _node(self, index: int, item: Item) -> list[Any]:
+        """Name, op, status, sheet, view, host, inputs, attributes, changes, notes and callees."""
+        table, node, host = self._table, item.node, self.host(index)
+        attrs = [("output", item.output), ("device", printable(node.device))]
+        attrs = [pair for pair in attrs if pair[1]]
+        for key in node.attrs:
+            if key not in ("_output_shapes", "config_proto"):
+                attrs.append((printable(key), self._attr_text(node.attrs[key])))
+        details = tuple(
+            tuple(text and printable(text) for text in (d.field, d.before, d.after))
+            for d in item.details
+        )
+        inputs = [
+            ~link.source if link.tensor is None else link.source
+            for link in item.links
+            if link.status != "removed" or item.status == "removed"
+        ]
+        return [
+            printable(node.name),
+            table(printable(node.op)),
+            table(item.status),
+            item.sheet,
+            self.home[host],
+            host,
+            inputs,
+            table(tuple(attrs)),
+            table(details),
+            table(tuple(map(printable, item.notes))),
+            table(item.opens),
+        ]
+
+    def _attr_text(self, value: Any) -> str:
+        if value.HasField("tensor"):
+            return printable(attr_text(value))
+        if (key := value.SerializeToString()) not in self._attr_texts:
+            self._attr_texts[key] = printable(attr_text(value))
+        return self._attr_texts[key]

@@ -1,0 +1,192 @@
+"""What one box says, whether it stands for a node, a group or a cluster."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from graphpass.errors import printable
+from graphpass.pictures.scene import Item, Scene, replica_of
+from graphpass.pictures.tree import Group, Part, Tree
+from graphpass.render.changes import MARKS, detail_line, op_tally
+from graphpass.render.words import counted
+
+_WIDEST = 46
+# The scopes that `convert` adds beside a cluster.
+_PURPOSES = {
+    "batch": "pads and splits the batch",
+    "weights": "copies the weights to each device",
+    "join": "joins the replicas' results",
+}
+
+
+@dataclass(frozen=True)
+class Box:
+    """`kind` is "node", "input", "output", "call", "group", "cluster", "aside" or "outside".
+
+    `status` is a kind of change, "same", or "mixed" for a box with changes somewhere inside.
+    `reason` is why it stays on the host. The first line is the title.
+    """
+
+    part: Part | None
+    kind: str
+    lines: tuple[str, ...]
+    status: str = "same"
+    reason: str = ""
+
+
+def clipped(text: str, most: int = _WIDEST) -> str:
+    """On one line, with the middle left out, since names differ at their ends."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
+
+
+class Boxes:
+    """Makes the boxes of one scene, and remembers the changes within each sheet."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.changes = [_changes(scene.items[i] for i in s.members()) for s in scene.sheets]
+        self.callees = [
+            list(dict.fromkeys(n for i in sheet.members() for n in scene.items[i].opens))
+            for sheet in scene.sheets
+        ]
+        callers: dict[int, list[int]] = {}
+        for number, callees in enumerate(self.callees):
+            for callee in callees:
+                callers.setdefault(callee, []).append(number)
+        pending = [number for number, changes in enumerate(self.changes) if changes]
+        # The sheets with a change in them, or in anything that they run.
+        self.affected = set(pending)
+        for number in pending:
+            fresh = [caller for caller in callers.get(number, ()) if caller not in self.affected]
+            self.affected.update(fresh)
+            pending += fresh
+        self.converted = any(sheet.cluster and sheet.status == "added" for sheet in scene.sheets)
+        self._clusters = {sheet.name for sheet in scene.sheets if sheet.cluster}
+
+    def of(self, tree: Tree, part: Part, scope: str) -> Box:
+        label = tree.label(part, scope)
+        if isinstance(part, Group):
+            return self._group(tree, part, label)
+        item = self.scene.items[part]
+        if item.role == "cluster":
+            return self._cluster_call(part, item)
+        op = item.role if item.node.op == "_Arg" and item.role else item.node.op
+        lines = [label, f"{op}, an output" if item.role == "output" else op]
+        status = item.status
+        if item.opens:
+            sheets = [self.scene.sheets[number] for number in item.opens]
+            size = counted(sum(len(sheet.items) for sheet in sheets), "node")
+            lines[1:] = [f"{op}: {size}", sheets[0].name]
+            if status == "same" and not self.affected.isdisjoint(item.opens):
+                status = "mixed"
+                lines.append("~ changes inside")
+        lines += _devices([item])
+        if item.status != "same":
+            lines.append(self._mark(item))
+        lines += [f"host: {item.reason}"] if item.reason and item.reason != "input" else []
+        kind = "call" if item.opens else item.role or "node"
+        return Box(part, kind, tuple(map(clipped, lines)), status, item.reason)
+
+    def _word(self, status: str) -> str:
+        return "inserted" if status == "added" and self.converted else status
+
+    def _mark(self, item: Item) -> str:
+        mark = MARKS[item.status]
+        if item.status != "changed" or not item.details:
+            return f"{mark} {self._word(item.status)}"
+        line = detail_line(item.details[0]).replace(" -> ", " → ")
+        if len(item.details) == 1 and len(line) < _WIDEST - 2:
+            return f"{mark} {line}"
+        return f"{mark} changed: {', '.join(detail.field for detail in item.details[:3])}"
+
+    def _cluster_call(self, part: int, item: Item) -> Box:
+        number = next(n for n in item.opens if self.scene.sheets[n].cluster)
+        sheet, changes = self.scene.sheets[number], self.changes[number]
+        members = [self.scene.items[index] for index in sheet.items.values()]
+        replica = replica_of(item.node)
+        title = (
+            sheet.cluster if replica is None else f"replica {replica} on {_short(item.node.device)}"
+        )
+        moved = [member for member in members if member.status == "moved"]
+        lines = [
+            title,
+            sheet.name,
+            _tally((m.node.op for m in moved or members), 3 if replica is None else 2),
+        ]
+        if moved:
+            lines.append(f"> {counted(len(moved), 'node')} moved here")
+        else:
+            lines.append(counted(len(members), "node"))
+        rest = Counter(
+            {k: n for k, n in changes.items() if k != "moved" and (k != "added" or not moved)}
+        )
+        lines += [self._counts(rest)] if rest else []
+        status = (
+            "moved"
+            if moved
+            else "mixed"
+            if item.status == "same" and number in self.affected
+            else item.status
+        )
+        return Box(part, "cluster", tuple(map(clipped, lines)), status)
+
+    def _group(self, tree: Tree, group: Group, label: str) -> Box:
+        items = [self.scene.items[index] for index in tree.items_of(group)]
+        leaves = [self.scene.items[index] for index in group.leaves]
+        kind, lines = "group", [label]
+        if group.kind == "frame" and label in self.scene.frames:
+            kind, lines = "cluster", [self.scene.frames[label], label]
+            items = [self.scene.items[i] for i in tree.rank if self.scene.items[i].frame == label]
+        elif group.kind == "frame":
+            kind, lines = (
+                "aside",
+                [label.partition(" and ")[0] + (", …" if " and " in label else "")],
+            )
+        cluster, _, step = group.scope.partition("/")
+        if group.kind == "scope" and cluster in self._clusters and step in _PURPOSES:
+            lines = [_PURPOSES[step], label]
+        size = counted(len(items), "node")
+        lines.append(f"{size}: {_tally((item.node.op for item in items), 3, len(size) + 2)}")
+        lines += _devices(leaves)
+        statuses, changes = {leaf.status for leaf in leaves}, _changes(items)
+        status = "same"
+        if len(statuses) == 1 and statuses != {"same"}:
+            status = statuses.pop()
+            lines.append(f"{MARKS[status]} {self._word(status)}")
+        elif changes or any(not self.affected.isdisjoint(leaf.opens) for leaf in leaves):
+            status = "mixed"
+            lines.append(self._counts(changes) or "~ changes inside")
+        reasons = [
+            reason for reason, _ in Counter(i.reason for i in leaves if i.reason).most_common()
+        ]
+        if reasons and kind != "cluster":
+            lines.append(f"host: {', '.join(reasons[:3])}")
+        reason = reasons[0] if reasons and kind == "group" else ""
+        return Box(group, kind, tuple(map(clipped, lines)), status, reason)
+
+    def _counts(self, changes: Counter[str]) -> str:
+        return "  ".join(f"{MARKS[k]} {changes[k]:,} {self._word(k)}" for k in MARKS if changes[k])
+
+
+def _changes(items: Iterable[Item]) -> Counter[str]:
+    return Counter(item.status for item in items if item.status != "same")
+
+
+def _tally(ops: Iterable[str], most: int, taken: int = 0) -> str:
+    """As many of the telling ops as fit on a line."""
+    parts = op_tally(ops, most).removesuffix(", ...").split(", ")
+    while len(parts) > 1 and len(", ".join(parts)) + taken > _WIDEST:
+        parts.pop()
+    return ", ".join(parts)
+
+
+def _short(device: str) -> str:
+    return device.replace("/device:", "/").replace("/replica:0", "").lstrip("/") or "any device"
+
+
+def _devices(items: Sequence[Item]) -> list[str]:
+    devices = list(dict.fromkeys(_short(i.node.device) for i in items if i.node.device))
+    if len(devices) > 4:
+        return [f"on {len(devices)} devices"]
+    return [f"on {', '.join(devices)}"] if devices else []

@@ -1,0 +1,71 @@
+"""The dtype and shape to write on each edge: as recorded, or else inferred."""
+
+from graphpass.analysis.plan import static_shape
+from graphpass.analysis.shapes import Fact, infer_shapes
+from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.ir.attrs import Shape
+from graphpass.matching.values import tensor_type
+from graphpass.schema import dtypes
+
+_MOST_NODES_INFERRED = 50_000
+
+
+class EdgeShapes:
+    """Ask for callers before their functions, whose arguments then have the callers' shapes."""
+
+    def __init__(self, meta: MetaGraph) -> None:
+        self._meta = meta
+        self._arguments: dict[str, dict[Ref, Fact]] = {}
+        self._inferred = 0
+
+    def of(self, graph: Graph) -> dict[Ref, str]:
+        used = {ref for node in graph.nodes.values() for ref in node.inputs}
+        used.update(Ref(name) for name in graph.nodes if graph.output_dtypes(name))
+        given = self._arguments.get(graph.name, {})
+        shapes = {ref: _recorded(graph.nodes.get(ref.node), ref.port) for ref in used}
+        shapes |= {ref: _static(fact) for ref, fact in given.items() if shapes.get(ref) is None}
+        unknown = [ref for ref, shape in shapes.items() if shape is None and _has_shape(graph, ref)]
+        # Inferring a call infers all below it, so one budget covers the whole model.
+        if unknown and self._inferred + len(graph.nodes) <= _MOST_NODES_INFERRED:
+            below = self._meta.functions_under(graph.nodes.values())
+            self._inferred += len(graph.nodes) + sum(
+                len(self._meta.functions[f].nodes) for f in below
+            )
+            facts = dict(given)
+            for node in graph.nodes.values():
+                if node.op == "TPUReplicatedInput" and node.inputs[:1] and node.inputs[0] in given:
+                    facts[Ref(node.name)] = given[node.inputs[0]]
+            inferred = infer_shapes(self._meta, graph, facts)
+            shapes |= {ref: static_shape(inferred, ref) for ref in unknown}
+        for node in graph.nodes.values():
+            name = node.attr("f") if node.op.endswith("PartitionedCall") else None
+            if (callee := self._meta.functions.get(name or "")) and name not in self._arguments:
+                pairs = zip(callee.args, node.inputs, strict=False)
+                self._arguments[callee.name] = {
+                    Ref(arg): Fact(shapes[ref])
+                    for arg, ref in pairs
+                    if shapes[ref] is not None and _has_shape(graph, ref)
+                }
+        return {ref: _text(dtypes.base(graph.dtype(ref)), shape) for ref, shape in shapes.items()}
+
+
+def _has_shape(graph: Graph, ref: Ref) -> bool:
+    return graph.dtype(ref) not in (dtypes.RESOURCE, dtypes.VARIANT)
+
+
+def _static(fact: Fact) -> Shape:
+    return (
+        None if fact.shape is None else tuple(d if isinstance(d, int) else None for d in fact.shape)
+    )
+
+
+def _recorded(node: Node | None, port: int) -> Shape:
+    shapes = node.attr("_output_shapes") if node else None
+    found = shapes[port] if isinstance(shapes, tuple) and port < len(shapes) else None
+    return found if isinstance(found, tuple) else None
+
+
+def _text(dtype: int, shape: Shape) -> str:
+    if shape is None or dtype in (dtypes.RESOURCE, dtypes.VARIANT):
+        return dtypes.name(dtype) if dtype else ""
+    return tensor_type(dtype, shape).removeprefix("unknown")

@@ -1,0 +1,115 @@
+"""Lay a view out with the Graphviz that PyGraphviz carries, so no `dot` is needed on the PATH."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+import graphviz
+
+from graphpass.errors import GraphpassError, printable
+from graphpass.pictures.boxes import Box
+from graphpass.pictures.views import View
+
+# Points for each character and line of the page's monospaced text.
+_CHARACTER, _LINE = 7.25, 16
+_MOST_ARROWS_ROUTED = 120
+_LOCK = threading.Lock()
+
+_Shape: TypeAlias = tuple[tuple[tuple[int, int], ...], tuple[tuple[int, int], ...]]
+
+
+class Layout(NamedTuple):
+    """In pixels from the top left. Each arrow is the points of a cubic spline, flattened."""
+
+    size: tuple[int, int]
+    boxes: list[tuple[int, int, int, int]]
+    arrows: list[list[int]]
+
+
+def effort(arrows: int) -> Mapping[str, str]:
+    """Graph attributes that keep a dense view quick, at the price of more crossings."""
+    if arrows <= _MOST_ARROWS_ROUTED:
+        return {}
+    return {"splines": "line", "nslimit": "2", "nslimit1": "2", "mclimit": "0.2"}
+
+
+def rendered(source: str, kind: str) -> bytes:
+    """DOT laid out and rendered as `kind`."""
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise GraphpassError(
+            f"pictures need PyGraphviz 2 ({printable(error)}); run `pip install 'pygraphviz>=2'`, "
+            "or write a .dot file"
+        ) from error
+    with _LOCK, _quiet():
+        graph = pygraphviz.AGraph(string=source)
+        content: bytes = graph.draw(format=kind, prog="dot")
+    return content
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Graphviz's own fontconfig complains about a newer one's files, straight to descriptor 2."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        kept = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)
+
+
+class Layouts:
+    """Lays out the views of one page. Repeated layers have one shape, which is laid out once."""
+
+    def __init__(self) -> None:
+        self._known: dict[_Shape, Layout] = {}
+
+    def of(self, view: View) -> Layout:
+        shape = (tuple(map(_size, view.boxes)), tuple((a.source, a.target) for a in view.arrows))
+        if shape not in self._known:
+            self._known[shape] = _layout(shape)
+        return self._known[shape]
+
+
+def _size(box: Box) -> tuple[int, int]:
+    # A wide character takes two columns. Rounding up lets more views share a layout.
+    columns = max(len(line) + sum(c >= "\u2e80" for c in line) for line in box.lines)
+    roomy = box.kind == "cluster"
+    width = -(-int(columns * _CHARACTER + 30 + 16 * roomy) // 16) * 16
+    return width, len(box.lines) * _LINE + (24 if roomy else 12)
+
+
+def _layout(shape: _Shape) -> Layout:
+    sizes, arrows = shape
+    spacing = {"ranksep": "0.52", "nodesep": "0.3", **effort(len(arrows))}
+    nodes = {"shape": "box", "fixedsize": "true", "label": ""}
+    dot = graphviz.Digraph(graph_attr=spacing, node_attr=nodes, edge_attr={"arrowsize": "0.7"})
+    for at, (width, height) in enumerate(sizes):
+        dot.node(str(at), width=f"{width / 72:.4f}", height=f"{height / 72:.4f}")
+    dot.edges((str(source), str(target)) for source, target in arrows)
+    lines = [
+        line.split()
+        for line in rendered(dot.source, "plain").decode().replace("\\\n", "").splitlines()
+    ]
+    total = round(float(lines[0][2]) * 72), round(float(lines[0][3]) * 72)
+
+    def point(x: str, y: str) -> tuple[int, int]:
+        return round(float(x) * 72), total[1] - round(float(y) * 72)
+
+    centres, routes = {}, {}
+    for word, *fields in lines:
+        if word == "node":
+            centres[int(fields[0])] = point(fields[1], fields[2])
+        elif word == "edge":
+            flat = fields[3 : 3 + 2 * int(fields[2])]
+            points = (point(x, y) for x, y in zip(flat[::2], flat[1::2], strict=True))
+            routes[int(fields[0]), int(fields[1])] = [number for xy in points for number in xy]
+    boxes = [
+        (centres[at][0] - w // 2, centres[at][1] - h // 2, w, h) for at, (w, h) in enumerate(sizes)
+    ]
+    return Layout(total, boxes, [routes.get(arrow, []) for arrow in arrows])

@@ -1,0 +1,143 @@
+"""Scenes that tell more than one model does: what a diff found, or what a plan decided."""
+
+from collections.abc import Mapping
+
+from graphpass.analysis.reasons import REASONS
+from graphpass.matching import Change, Detail, Diff, Place
+from graphpass.matching.align import Alignment
+from graphpass.matching.compare import UNUSED as UNUSED_DETAIL
+from graphpass.matching.result import alignments_of
+from graphpass.matching.weights import changed_constants
+from graphpass.passes.convert import Draft
+from graphpass.pictures.scene import (
+    UNUSED,
+    Link,
+    Scene,
+    Sheet,
+    add_metagraph,
+    fixed_nodes,
+    new_item,
+)
+from graphpass.render.changes import is_only_waiting, weight_line
+from graphpass.render.words import percent
+
+
+def plan_scene(draft: Draft) -> Scene:
+    """The graphs that were planned, with their calls inlined as `convert` does."""
+    scene, plan = Scene(), draft.plan
+    meta = draft.meta.with_graphs(placement.site.graph for placement in draft.placements)
+    sheets = add_metagraph(scene, meta, chosen=draft.signatures)
+    copies = f", {plan.replicas} replicas" if plan.replicas else ""
+    for group in plan.host:
+        for node in group.nodes:
+            if (index := sheets[node.function].items.get(node.name)) is not None:
+                detail = f" ({node.detail})" if node.detail else ""
+                scene.items[index].reason = group.reason
+                scene.items[index].notes = (f"On the host: it {REASONS[group.reason]}{detail}.",)
+    for cluster in plan.clusters:
+        share = f"{percent(cluster.share)} of the work"
+        scene.frames[cluster.name] = f"{plan.target.upper()} cluster{copies}, {share}"
+        items = sheets[cluster.function].items
+        for item in (scene.items[items[name]] for name in cluster.nodes if name in items):
+            item.frame, item.role = cluster.name, ""
+            item.notes += (f"In cluster {cluster.name}.",)
+    return scene
+
+
+def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
+    """AFTER with the nodes that BEFORE lost, and the item for each `change_key` of a node."""
+    scene = Scene()
+    found: dict[tuple[object, ...], int] = {}
+    alignments = alignments_of(diff)
+    for alignment in sorted(alignments, key=lambda a: "serve" not in a.after.meta.tags):
+        meta = alignment.after.meta
+        suffix = f" [{','.join(meta.tags)}]" if len(alignments) > 1 else ""
+        sheets = add_metagraph(scene, meta, suffix)
+        news = {
+            vertex: sheets[function].items[name]
+            for function, members in alignment.after.nodes.items()
+            for name, vertex in members.items()
+        }
+        olds = _add_removed(scene, alignment, sheets, news)
+        for old, new, change in alignment.findings:
+            if change.subject == "node":
+                index = news[new] if new >= 0 else olds[old]
+                found[meta.tags, change.before, change.after] = index
+                _mark(scene, index, change)
+                if change.kind == "changed":
+                    _mark_links(scene, alignment, old, index, olds)
+            elif change.subject == "function" and change.kind == "added":
+                sheets[change.place.name].status = "added"
+        for vertex, weight in changed_constants(alignment):
+            item = scene.items[news[vertex]]
+            item.status, item.minor = "changed", False
+            item.details += (Detail("weights", weight.before, weight_line(weight)),)
+    return scene, found
+
+
+def change_key(change: Change) -> tuple[tuple[str, ...], Place | None, Place | None]:
+    return change.tags, change.before, change.after
+
+
+def _mark(scene: Scene, index: int, change: Change) -> None:
+    item = scene.items[index]
+    if change.kind != "changed" or item.status != "moved" or not is_only_waiting(change):
+        item.status, item.minor = change.kind, is_only_waiting(change)
+    if UNUSED_DETAIL in change.details:
+        item.frame, item.minor = UNUSED, True
+        item.notes += ("No result depended on it.",)
+    else:
+        item.details += change.details
+    if (was := change.before) and change.kind == "moved":
+        item.notes += (f"Moved from {was.function or 'the top-level graph'}.",)
+    if was and change.after and was.name != change.after.name:
+        item.notes = (*dict.fromkeys((*item.notes, f"It was named {was.name}.")),)
+
+
+def _add_removed(
+    scene: Scene, alignment: Alignment, sheets: dict[str, Sheet], news: Mapping[int, int]
+) -> dict[int, int]:
+    """Add the nodes that are gone, and return the item that stands for each node of BEFORE."""
+    before, forward = alignment.before, alignment.forward
+    olds = {old: news[new] for old, new in enumerate(forward) if new in news}
+    numbers = {sheet: number for number, sheet in enumerate(scene.sheets)}
+    removed = []
+    for graph in before.meta.graphs():
+        gone = [v for v in before.nodes[graph.name].values() if forward[v] < 0]
+        if not gone:
+            continue
+        if (partner := forward[before.functions[graph.name]]) >= 0:
+            sheet = sheets[alignment.after.vertices[partner].name]
+        else:
+            sheet = Sheet(graph.name, graph.name, status="removed")
+            numbers[sheet] = len(scene.sheets)
+            scene.sheets.append(sheet)
+        fixed = fixed_nodes(graph)
+        for vertex in gone:
+            node = before.node(vertex)
+            olds[vertex] = scene.add(new_item(node, numbers[sheet], node.name in fixed))
+            sheet.removed.append(olds[vertex])
+        removed += gone
+    for vertex in removed:
+        _mark_links(scene, alignment, vertex, olds[vertex], olds)
+    return olds
+
+
+def _mark_links(
+    scene: Scene, alignment: Alignment, old: int, index: int, olds: Mapping[int, int]
+) -> None:
+    """Mark the edges that an item gained, and add those that it lost within its sheet."""
+    item, node = scene.items[index], alignment.before.node(old)
+    members = alignment.before.nodes[alignment.before.function_of(old)]
+    was = [(olds[members[ref.node]], False) for ref in node.inputs if ref.node in members]
+    was += [(olds[members[name]], True) for name in node.controls if name in members]
+    had, has = set(was), {(link.source, link.tensor is None) for link in item.links}
+    item.links = [
+        link if (link.source, link.tensor is None) in had else link._replace(status="added")
+        for link in item.links
+    ]
+    item.links += [
+        Link(source, None if control else "", "removed")
+        for source, control in was
+        if (source, control) not in has and scene.items[source].sheet == item.sheet
+    ]

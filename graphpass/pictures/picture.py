@@ -1,0 +1,199 @@
+"""A drawing of a model or of a diff, in each format that it can be written in."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from graphpass.analysis.plan import Plan
+from graphpass.analysis.selection import Selection, select
+from graphpass.errors import OptionError, OutputError, listed, printable
+from graphpass.io.read import checkpoint_files
+from graphpass.ir import Model
+from graphpass.matching import Diff
+from graphpass.matching.result import alignments_of
+from graphpass.passes.convert import Draft
+from graphpass.pictures import sections
+from graphpass.pictures.atlas import Atlas
+from graphpass.pictures.dot import dot_source
+from graphpass.pictures.focus import first_view
+from graphpass.pictures.layout import rendered
+from graphpass.pictures.marking import change_key, diff_scene, plan_scene
+from graphpass.pictures.markup import Markup, tag, together
+from graphpass.pictures.page import page_html
+from graphpass.pictures.replicas import replicas_html
+from graphpass.pictures.scene import Scene, Sheet, add_metagraph
+from graphpass.pictures.views import View, Viewer
+from graphpass.render.changes import MARKS, entries, headline
+from graphpass.render.words import counted
+
+FORMATS = (".html", ".svg", ".png", ".pdf", ".dot")
+_MOST_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`about` and `below` are the page's side panel and sections. `steps` lists its changes."""
+
+    title: str
+    headline: str
+    viewer: Viewer
+    view: View
+    about: Sequence[str] = ()
+    below: Sequence[str] = ()
+    steps: Callable[[Atlas], list[dict[str, Any]]] = lambda atlas: []
+    summary: Sequence[str] = ()
+
+    @cached_property
+    def html(self) -> str:
+        atlas = Atlas(self.viewer, self.view)
+        data = atlas.data() | {"steps": self.steps(atlas)}
+        summary = self.summary or [tag("p", self.headline)]
+        return page_html(self.title, summary, data, self.about, self.below)
+
+    def content(self, suffix: str) -> bytes:
+        if suffix == ".html":
+            return self.html.encode()
+        source = dot_source(self.view, (self.title, self.headline))
+        return source.encode() if suffix == ".dot" else rendered(source, suffix[1:])
+
+    def write(self, path: Path) -> None:
+        """The file appears whole or not at all, and replaces what was there."""
+        content, partial = (
+            self.content(path.suffix.lower()),
+            path.with_name(f".graphpass-{os.getpid()}"),
+        )
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(content)
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise _unwritable(path, error.strerror) from error
+
+
+def check_picture_path(
+    path: Path, models: Sequence[Model], formats: Sequence[str] = FORMATS
+) -> None:
+    """Raise, before the slow work, if `path` cannot or must not be written."""
+    if path.suffix.lower() not in formats:
+        raise OptionError(
+            f"{printable(path)} must end in {' or '.join(formats)}, which sets its format"
+        )
+    try:
+        real = path.resolve()
+        for model in models:
+            files = (model.files.proto, model.files.folder, *checkpoint_files(model))
+            if any(real.is_relative_to(file.resolve()) for file in files if file):
+                raise OutputError(
+                    f"{printable(path)} is the input {model.label}, or lies inside it; choose a "
+                    "path somewhere else"
+                )
+        folder = next(parent for parent in real.parents if parent.exists())
+        if real.is_dir() or not folder.is_dir():
+            raise _unwritable(
+                path, "it is a folder" if real.is_dir() else f"{printable(folder)} is a file"
+            )
+        if not os.access(folder, os.W_OK):
+            raise _unwritable(path, "its folder is read-only")
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from error
+
+
+def _unwritable(path: Path, cause: str | None) -> OutputError:
+    return OutputError(f"{printable(path)} cannot be written: {cause}; choose another path")
+
+
+def model_picture(
+    model: Model, selection: Selection, focus: str | None, depth: int | None
+) -> Picture:
+    meta = model.metagraph(selection.tags)
+    narrowed = selection.signatures or selection.inputs or selection.outputs
+    add_metagraph(scene := Scene(), meta, chosen=select(model, selection)[1] if narrowed else ())
+    viewer = Viewer(scene)
+    line = f"{counted(len(scene.items), 'node')}, {counted(len(meta.functions), 'function')}"
+    line += f"; signatures {listed(meta.signatures, 4)}" if meta.signatures else ""
+    return Picture(
+        model.label, line, viewer, first_view(viewer, focus, depth), [replicas_html(meta)]
+    )
+
+
+def plan_picture(draft: Draft, focus: str | None, depth: int | None) -> Picture:
+    viewer, plan = Viewer(plan_scene(draft)), draft.plan
+    view = first_view(viewer, focus, depth)
+    about = [_reasons(plan)]
+    return Picture(
+        plan.model, sections.plan_headline(plan), viewer, view, about, [sections.plan_section(plan)]
+    )
+
+
+def _reasons(plan: Plan) -> Markup:
+    lines = (
+        tag(
+            "p",
+            sections.reason_chip(g.reason),
+            f" {counted(len(g.nodes), 'node')}: each {g.explanation}.",
+        )
+        for g in plan.host
+    )
+    return together([tag("h2", "On the host"), *lines]) if plan.host else Markup()
+
+
+def diff_picture(diff: Diff, focus: str | None = None, depth: int | None = None) -> Picture:
+    scene, items = diff_scene(diff)
+    if not scene.sheets:
+        # No MetaGraph has a counterpart, so there is only the list of changes.
+        scene = Scene(sheets=[Sheet("", "nothing in common")], tops=[0])
+    viewer = Viewer(scene)
+    about = [replicas_html(alignment.after.meta) for alignment in alignments_of(diff)]
+    about += [tag("p", f"Note: {note}.") for note in diff.notes]
+    return Picture(
+        f"{diff.before} → {diff.after}",
+        headline(diff),
+        viewer,
+        first_view(viewer, focus, depth),
+        about,
+        [sections.weights_section(diff)],
+        lambda atlas: _steps(diff, items, atlas),
+    )
+
+
+def _steps(
+    diff: Diff, items: Mapping[tuple[object, ...], int], atlas: Atlas
+) -> list[dict[str, Any]]:
+    steps, found = [], entries(diff)
+    for entry in found[:_MOST_STEPS]:
+        nodes = [items[change_key(change)] for change in entry.changes if change.subject == "node"]
+        view, boxes = atlas.locate(nodes) if nodes else (-1, [])
+        steps.append(
+            {
+                "kind": entry.kind,
+                "mark": MARKS[entry.kind],
+                "title": printable(entry.title),
+                "lines": [printable(line) for line in entry.lines],
+                "view": view,
+                "boxes": boxes,
+                "nodes": nodes,
+            }
+        )
+    rest = []
+    if len(found) > _MOST_STEPS:
+        rest.append(
+            (
+                f"and {len(found) - _MOST_STEPS:,} more",
+                "Search finds their nodes, and --format json lists them.",
+            )
+        )
+    if diff.weights:
+        rest.append(
+            (
+                f"{counted(len(diff.weights), 'weight')} changed",
+                "They are listed below the picture.",
+            )
+        )
+    blank = {"kind": "changed", "mark": "~", "view": -1, "boxes": [], "nodes": []}
+    return steps + [{**blank, "title": title, "lines": [line]} for title, line in rest]

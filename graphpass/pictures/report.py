@@ -1,0 +1,55 @@
+"""The page that `convert --report` writes: plan, diff, verification and audit."""
+
+from dataclasses import replace
+
+import graphpass
+from graphpass.analysis.plan import Plan
+from graphpass.matching import Diff
+from graphpass.pictures import sections
+from graphpass.pictures.markup import Markup, tag
+from graphpass.pictures.picture import Picture, diff_picture
+from graphpass.render.changes import headline
+from graphpass.rules.findings import Audit
+from graphpass.verification import Verification
+
+
+def conversion_report(
+    plan: Plan, diff: Diff, verification: Verification | None, audit: Audit
+) -> Picture:
+    picture = diff_picture(diff)
+    verdict = verification.verdict if verification else "weak"
+    failed = verdict not in ("equal", "weak")
+    evidence = sections.verification_headline(verification)
+    cards = (
+        _card("Plan", sections.plan_headline(plan)),
+        _card("Diff", headline(diff)),
+        _card(
+            "Verification",
+            f"{evidence}; no model was written" if failed else evidence,
+            "bad" if failed else "good" if verdict == "equal" else "doubtful",
+        ),
+        _card(
+            "Audit",
+            sections.audit_headline(audit),
+            "bad" if not audit.passed else "doubtful" if audit.findings else "good",
+        ),
+    )
+    below = (
+        sections.plan_section(plan),
+        sections.verification_section(verification),
+        sections.audit_section(audit),
+        *picture.below,
+        tag("p", f"Written by graphpass {graphpass.__version__}."),
+    )
+    return replace(picture, summary=[tag("div", *cards, class_="cards")], below=below)
+
+
+def _card(title: str, text: str, tone: str = "") -> Markup:
+    mark = {"good": "✓ ", "doubtful": "! ", "bad": "✗ "}.get(tone, "")
+    return tag(
+        "a",
+        tag("b", mark + title),
+        tag("span", text),
+        href=f"#{title.lower()}",
+        class_=f"card {tone}",
+    )

@@ -1,0 +1,184 @@
+"""Every node that a picture can show, with what is to be said of it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphpass.analysis.selection import PLACEHOLDER_OPS, default_outputs
+from graphpass.devices.clusters import cluster_of, clusters_in
+from graphpass.devices.hosts import REPLICA_ATTR
+from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, Signature
+from graphpass.matching import Detail
+from graphpass.matching.weave import cluster_functions
+from graphpass.pictures.edge_shapes import EdgeShapes
+from graphpass.schema import dtypes
+
+NOT_SERVING = "savers, initialisers and other nodes that no request runs"
+UNUSED = "unused nodes"
+
+_SOURCES = ("Const", "HostConst", "VarHandleOp", "Variable", "VariableV2", "HashTableV2")
+_CARRIERS = frozenset(
+    {"ReadVariableOp", "Identity", "Cast", "Reshape", "ExpandDims", "TPUReplicatedInput", "Enter"}
+)
+_DEEPEST_SCOPE = 16
+
+
+class Link(NamedTuple):
+    """An edge into an item. `tensor` is its dtype and shape, and None for a control edge."""
+
+    source: int
+    tensor: str | None
+    status: str = "same"
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    """One node. It stands in the scopes of `path`, within `frame` if it has one.
+
+    `fixed` marks a constant, a variable or a read of one, which is folded into its user. `role` is
+    "input", "output" or "cluster", for the call of one. `opens` lists the sheets that it runs.
+    """
+
+    node: Node
+    sheet: int
+    path: tuple[str, ...]
+    links: list[Link] = field(default_factory=list)
+    frame: str = ""
+    fixed: bool = False
+    role: str = ""
+    opens: tuple[int, ...] = ()
+    output: str = ""
+    status: str = "same"
+    minor: bool = False
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    details: tuple[Detail, ...] = ()
+
+
+@dataclass(eq=False)
+class Sheet:
+    """One graph. `cluster` is set for a function that is one cluster, and says which kind."""
+
+    name: str
+    title: str
+    items: dict[str, int] = field(default_factory=dict)
+    removed: list[int] = field(default_factory=list)
+    cluster: str = ""
+    status: str = "same"
+    alias: str = ""
+
+    def members(self) -> list[int]:
+        return [*self.items.values(), *self.removed]
+
+
+@dataclass(eq=False)
+class Scene:
+    """`frames` has a line about each frame that is a cluster. `tops` are the top-level sheets."""
+
+    items: list[Item] = field(default_factory=list)
+    sheets: list[Sheet] = field(default_factory=list)
+    frames: dict[str, str] = field(default_factory=dict)
+    tops: list[int] = field(default_factory=list)
+
+    def add(self, item: Item) -> int:
+        self.items.append(item)
+        return len(self.items) - 1
+
+
+def add_metagraph(
+    scene: Scene, meta: MetaGraph, suffix: str = "", chosen: Sequence[Signature] = ()
+) -> dict[str, Sheet]:
+    """Add a sheet for each graph, and return them by name.
+
+    `suffix` tells MetaGraphs apart. What the `chosen` signatures, or all, do not run is set aside.
+    """
+    numbers, whole, aliases = {}, cluster_functions(meta), meta.aliases
+    scene.tops.append(len(scene.sheets))
+    for graph in meta.graphs():
+        numbers[graph.name] = len(scene.sheets)
+        title = (graph.name or "top-level graph") + suffix
+        scene.sheets.append(sheet := Sheet(graph.name, title, alias=aliases.get(graph.name, "")))
+        for cluster in clusters_in(graph):
+            copies = f", {cluster.replicas} replicas" if cluster.replicas > 1 else ""
+            if graph.name in whole:
+                sheet.cluster = f"TPU cluster{copies}"
+            elif cluster.metadata:
+                scene.frames[cluster.name] = f"TPU cluster{copies}"
+        if graph.name in whole and not sheet.cluster:
+            sheet.cluster = "replica"
+    shapes = EdgeShapes(meta)
+    fixed_args: dict[str, set[str]] = {}
+    for name in dict.fromkeys(
+        ["", *meta.functions_under(meta.graph.nodes.values()), *meta.functions]
+    ):
+        graph, sheet = meta.functions[name] if name else meta.graph, scene.sheets[numbers[name]]
+        tensors, fixed = shapes.of(graph), fixed_nodes(graph, fixed_args.get(name, ()))
+        for node in graph.nodes.values():
+            item = new_item(node, numbers[name], node.name in fixed)
+            item.output = tensors.get(Ref(node.name), "")
+            item.opens = tuple(numbers[c] for c in meta.callees(node) if c in meta.functions)
+            if name not in whole and (frame := cluster_of(node)) and frame in scene.frames:
+                item.frame = frame
+            if any(scene.sheets[number].cluster for number in item.opens):
+                item.role = "cluster"
+            for callee in (meta.functions[scene.sheets[number].name] for number in item.opens):
+                if len(node.inputs) - (node.op == "TPUPartitionedCall") == len(callee.args):
+                    given = zip(callee.args, node.inputs, strict=False)
+                    fixed_args.setdefault(callee.name, {a for a, r in given if r.node in fixed})
+            sheet.items[node.name] = scene.add(item)
+        for node in graph.nodes.values():
+            scene.items[sheet.items[node.name]].links = links_of(node, sheet.items, tensors)
+        _mark_ends(scene, sheet, meta, graph, chosen or list(meta.signatures.values()))
+    return {name: scene.sheets[number] for name, number in numbers.items()}
+
+
+def new_item(node: Node, sheet: int, fixed: bool) -> Item:
+    scopes = tuple(filter(None, node.name.split("/")[:-1]))[:_DEEPEST_SCOPE]
+    return Item(node, sheet, scopes, fixed=fixed)
+
+
+def links_of(node: Node, items: Mapping[str, int], tensors: Mapping[Ref, str]) -> list[Link]:
+    data = (Link(items[r.node], tensors.get(r, "")) for r in node.inputs if r.node in items)
+    return [*data, *(Link(items[name], None) for name in node.controls if name in items)]
+
+
+def fixed_nodes(graph: Graph, arguments: Iterable[str] = ()) -> set[str]:
+    fixed = set(arguments)
+    for name in graph.order:
+        node = graph.nodes[name]
+        if (
+            node.op in _SOURCES
+            or (node.op == ARG and node.attr("T") == dtypes.RESOURCE)
+            or (node.op in _CARRIERS and all(ref.node in fixed for ref in node.inputs))
+        ):
+            fixed.add(name)
+    return fixed
+
+
+def replica_of(node: Node) -> int | None:
+    number = node.attr(REPLICA_ATTR)
+    return number if isinstance(number, int) else None
+
+
+def _mark_ends(
+    scene: Scene, sheet: Sheet, meta: MetaGraph, graph: Graph, chosen: Sequence[Signature]
+) -> None:
+    """Mark inputs and outputs, and set aside what no request runs."""
+    inputs: Sequence[str] = graph.args
+    outputs = [result.ref.node for result in graph.results]
+    if not graph.name:
+        fed = [ref for signature in chosen for ref in signature.fed]
+        fetched = [ref for signature in chosen for ref in signature.fetched]
+        outputs = [ref.node for ref in fetched or default_outputs(meta)]
+        needed = graph.upstream(outputs, set(fed))
+        inputs = [ref.node for ref in fed] or [
+            n for n in needed if graph.nodes[n].op in PLACEHOLDER_OPS
+        ]
+        needed.update(inputs)
+        for name in graph.nodes.keys() - needed if outputs else ():
+            item = scene.items[sheet.items[name]]
+            item.frame = item.frame or NOT_SERVING
+    for role, names in (("output", outputs), ("input", inputs)):
+        for item in (scene.items[sheet.items[name]] for name in names if name in sheet.items):
+            if not item.fixed and not item.opens:
+                item.role = role

@@ -1,0 +1,140 @@
+"""Plans, weights, verifications and audits as HTML, for reports and for notebooks."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from graphpass.analysis.plan import Plan, Tensor
+from graphpass.errors import listed
+from graphpass.matching import Diff
+from graphpass.pictures.dot import reason_hue
+from graphpass.pictures.markup import Markup, table, tag, together
+from graphpass.render.changes import largest_first, op_tally, weight_line
+from graphpass.render.plan import plan_text
+from graphpass.render.verification import verification_text
+from graphpass.render.words import counted, percent, typed
+from graphpass.rules.findings import Audit
+from graphpass.verification import Verification
+
+
+def section(title: str, *content: str) -> Markup:
+    return tag("section", tag("h2", title), *content, id=title.lower())
+
+
+def preformatted(text: str) -> Markup:
+    return tag("pre", Markup("\n".join(together([line]) for line in text.split("\n"))))
+
+
+def plan_headline(plan: Plan) -> str:
+    return plan_text(plan, brief=True).partition("\n")[0].removeprefix(f"{plan.model}: ")
+
+
+def reason_chip(reason: str) -> Markup:
+    return tag("span", reason, class_="reason", style=f"--hue:{reason_hue(reason)}")
+
+
+def plan_section(plan: Plan) -> Markup:
+    clusters = [
+        (
+            cluster.name,
+            f"{len(cluster.nodes):,}",
+            percent(cluster.share),
+            op_tally(Counter(cluster.ops).elements()),
+            _tensors(
+                cluster.inputs,
+                counted(len(cluster.variables), "variable") if cluster.variables else "",
+            ),
+            _tensors(cluster.outputs),
+        )
+        for cluster in plan.clusters
+    ]
+    host = [
+        (
+            reason_chip(group.reason),
+            f"{len(group.nodes):,}",
+            percent(group.share),
+            f"Each {group.explanation}.",
+            listed((node.name for node in group.nodes), 3),
+        )
+        for group in plan.host
+    ]
+    devices = [f"Devices: {listed(plan.devices, 16)}"] if plan.devices else []
+    refusal = [f"convert would refuse: {plan.refusal}"] if plan.refusal else []
+    return section(
+        "Plan",
+        tag("p", f"{plan.model}: {plan_headline(plan)}."),
+        *(tag("p", line) for line in (*refusal, *devices)),
+        table(("Cluster", "Nodes", "Work", "Ops", "In", "Out"), clusters),
+        table(("On the host", "Nodes", "Work", "Why", "Such as"), host),
+        *(tag("p", f"Note: {note}.") for note in plan.notes),
+    )
+
+
+def _tensors(tensors: Sequence[Tensor], last: str = "") -> Markup:
+    lines = [
+        typed(t.dtype, t.shape)
+        + ("" if t.batch_axis is None else f", split on axis {t.batch_axis}")
+        for t in tensors[:4]
+    ]
+    lines += [f"and {len(tensors) - 4:,} more"] if len(tensors) > 4 else []
+    return together(tag("div", line) for line in (*lines, last) if line)
+
+
+def weights_section(diff: Diff) -> Markup:
+    rows = [(w.name, w.key or "a constant", weight_line(w)) for w in largest_first(diff.weights)]
+    return (
+        section("Weights", table(("Weight", "Stored as", "Change"), rows, 2000))
+        if rows
+        else Markup()
+    )
+
+
+def verification_headline(verification: Verification | None) -> str:
+    if verification is None:
+        return "not verified, as asked by --no-verify"
+    return verification.verdict + (
+        ", TPU clusters emulated on CPU" if verification.emulated else ""
+    )
+
+
+def verification_section(verification: Verification | None) -> Markup:
+    if verification is None:
+        return section("Verification", tag("p", "Not verified, as asked by --no-verify."))
+    return section("Verification", preformatted(verification_text(verification)))
+
+
+def audit_headline(audit: Audit) -> str:
+    counts = Counter(finding.severity for finding in audit.findings)
+    return (
+        ", ".join(counted(count, severity) for severity, count in counts.items()) or "no findings"
+    )
+
+
+def audit_section(audit: Audit) -> Markup:
+    rows = [
+        (
+            tag("b", finding.severity, class_=f"severity-{finding.severity}"),
+            f"{finding.code} {finding.name}",
+            together(
+                tag("div", text)
+                for text in (
+                    finding.model if len(audit.audited) > 1 else "",
+                    listed((place.node for place in finding.places), 3) if finding.node else "",
+                    finding.function and f"in {finding.function}",
+                )
+                if text
+            ),
+            finding.message,
+            finding.fix,
+        )
+        for finding in audit.findings
+    ]
+    targets = listed(dict.fromkeys(audited.target.upper() for audited in audit.audited))
+    return section(
+        "Audit",
+        tag("p", f"For {targets}: {audit_headline(audit)}."),
+        table(("Severity", "Rule", "Where", "Finding", "Fix"), rows),
+        *(
+            tag("p", f"{model.model} could not be read: {model.error}")
+            for model in audit.unreadable
+        ),
+    )

@@ -1,0 +1,210 @@
+"""Fold a sheet into a tree of groups, none of which has more children than one view can show."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from graphpass.pictures.scene import NOT_SERVING, Scene
+
+MOST_CHILDREN = 24
+_WORD = re.compile(r"[^_.\-]+")
+_MOST_WORDS = 4
+
+
+@dataclass(eq=False)
+class Group:
+    """`kind` is "sheet", "frame", "scope", "family" (of names that start alike) or "run".
+
+    `label` is the name within the parent, and `scope` the whole name where there is one.
+    """
+
+    kind: str
+    label: str
+    children: list["Part"] = field(default_factory=list)
+    scope: str = ""
+
+    @cached_property
+    def leaves(self) -> list[int]:
+        """The items below that have a box of their own. Ask only once the tree is built."""
+        return [leaf for child in self.children for leaf in leaves_of(child)]
+
+
+Part: TypeAlias = Group | int
+
+
+def leaves_of(part: Part) -> Sequence[int]:
+    return (part,) if isinstance(part, int) else part.leaves
+
+
+class Tree:
+    """`host` gives the item that each folded item is drawn in, and `folded` is the reverse.
+
+    `rank` orders the items, producers first, with each close to its users.
+    """
+
+    def __init__(self, scene: Scene, sheet: int) -> None:
+        self.scene, self.sheet = scene, sheet
+        members = scene.sheets[sheet].members()
+        self.rank = {item: rank for rank, item in enumerate(_producers_first(scene, members))}
+        self.users: dict[int, list[int]] = {item: [] for item in members}
+        for item in self.rank:
+            for link in scene.items[item].links:
+                self.users[link.source].append(item)
+        self.host: dict[int, int] = {}
+        self.folded: dict[int, list[int]] = {}
+        for item in reversed(self.rank):
+            if (user := self._user_to_fold_into(item)) is not None:
+                self.host[item] = host = self.host.get(user, user)
+                self.folded.setdefault(host, []).append(item)
+        self.root = Group("sheet", scene.sheets[sheet].title)
+        self._fill()
+        self._tidy(self.root)
+
+    def items_of(self, part: Part) -> Iterator[int]:
+        """Every item that a part stands for, folded or not."""
+        for leaf in leaves_of(part):
+            yield leaf
+            yield from self.folded.get(leaf, ())
+
+    def _user_to_fold_into(self, index: int) -> int | None:
+        items = self.scene.items
+        item = items[index]
+        if not item.fixed and (item.node.op not in ("NoOp", "TPUOrdinalSelector") or item.role):
+            return None
+        # A change hides only within a change of the same kind.
+        quiet = item.status in ("same", "moved") or item.minor or not item.fixed
+        fitting = [
+            user
+            for user in self.users[index]
+            if self.rank[user] > self.rank[index]
+            and (
+                quiet
+                or item.status == items[self.host.get(user, user)].status
+                or (item.status == "added" and items[self.host.get(user, user)].status == "moved")
+            )
+        ]
+
+        def distance(user: int) -> tuple[bool, bool]:
+            host = items[self.host.get(user, user)]
+            return host.frame != item.frame, host.frame == NOT_SERVING or host.status == "removed"
+
+        return min(fitting, key=distance, default=None)
+
+    def _fill(self) -> None:
+        groups: dict[tuple[str, ...], Group] = {("",): self.root}
+        shown = [index for index in self.rank if index not in self.host]
+        paths = {
+            index: (self.scene.items[index].frame, *self.scene.items[index].path) for index in shown
+        }
+        scopes = {path[:end] for path in set(paths.values()) for end in range(2, len(path) + 1)}
+        for index in shown:
+            item, path = self.scene.items[index], paths[index]
+            # TensorFlow names the last node of a scope after the scope.
+            if (own := (*path, item.node.name.rpartition("/")[2])) in scopes:
+                path = own
+            if item.role in ("input", "output"):
+                path = path[:1]
+            for end in range(1, len(path) + 1):
+                if path[:end] not in groups:
+                    group = Group(
+                        "scope" if end > 1 else "frame", path[end - 1], [], "/".join(path[1:end])
+                    )
+                    groups[path[:end]] = group
+                    (groups[path[: end - 1]] if end > 1 else self.root).children.append(group)
+            groups[path].children.append(index)
+
+    def _tidy(self, group: Group) -> Part:
+        """Dissolve scopes with one child, and split those with too many. Scopes nest 16 deep."""
+        group.children = [c if isinstance(c, int) else self._tidy(c) for c in group.children]
+        if group.kind == "scope" and len(group.children) == 1:
+            if isinstance(only := group.children[0], Group):
+                only.label = f"{group.label}/{only.label}"
+            return only
+        group.children.sort(key=self.last_rank)
+        group.children = self.limited(self._families(group.children, group.scope, 1))
+        return group
+
+    def last_rank(self, part: Part) -> int:
+        return max(self.rank[leaf] for leaf in leaves_of(part))
+
+    def label(self, part: Part, scope: str) -> str:
+        """The name of a part, as seen from within `scope`."""
+        if isinstance(part, int):
+            name = self.scene.items[part].node.name
+        else:
+            name = part.scope if part.kind == "scope" else part.label
+        return name.removeprefix(f"{scope}/") if scope else name
+
+    def _families(self, parts: list[Part], scope: str, words: int) -> list[Part]:
+        """Group `conv2_block1_conv` with `conv2_block2_conv`, where such names lie together."""
+        if len(parts) <= MOST_CHILDREN or words > _MOST_WORDS:
+            return parts
+        families: dict[object, list[int]] = {}
+        for at, part in enumerate(parts):
+            label = self.label(part, scope)
+            found = list(_WORD.finditer(label))
+            plain = isinstance(part, int) or part.kind == "scope"
+            end = isinstance(part, int) and self.scene.items[part].role
+            stem = (
+                label[: found[words - 1].end()] if plain and not end and len(found) > words else at
+            )
+            families.setdefault(stem, []).append(at)
+        if len(families) == 1:
+            return self._families(parts, scope, words + 1)
+        grouped: list[Part] = []
+        for key, places in families.items():
+            members = [parts[at] for at in places]
+            if len(places) < 3 or places[-1] - places[0] >= 1.5 * len(places):
+                grouped += members
+            else:
+                children = self.limited(self._families(members, scope, words + 1))
+                grouped.append(Group("family", f"{key}*", children, scope))
+        return sorted(grouped, key=self.last_rank)
+
+    def limited(self, parts: list[Part]) -> list[Part]:
+        """`parts`, or runs of them where they are too many. Clusters stay in sight."""
+        while len(parts) > MOST_CHILDREN:
+            salient = {at for at, part in enumerate(parts) if self._is_salient(part)}
+            salient = salient if len(salient) <= MOST_CHILDREN // 4 else set()
+            size = min(-(-len(parts) // (MOST_CHILDREN // 2)), MOST_CHILDREN)
+            runs: list[list[Part]] = []
+            for at, part in enumerate(parts):
+                if not runs or len(runs[-1]) == size or at in salient or at - 1 in salient:
+                    runs.append([])
+                runs[-1].append(part)
+            parts = [self.run(run) for run in runs]
+        return parts
+
+    def _is_salient(self, part: Part) -> bool:
+        return bool(self.scene.items[part].role) if isinstance(part, int) else part.kind == "frame"
+
+    def run(self, parts: list[Part]) -> Part:
+        """One part for several that follow each other."""
+        if len(parts) == 1:
+            return parts[0]
+        names = [self.scene.items[leaf].node.name for part in parts for leaf in leaves_of(part)]
+        first, last = min(names).split("/")[:-1], max(names).split("/")[:-1]
+        shared = next(
+            (n for n, (a, b) in enumerate(zip(first, last, strict=False)) if a != b),
+            min(len(first), len(last)),
+        )
+        scope = "/".join(first[:shared])
+        start, end = (self.label(part, scope).split(" … ") for part in (parts[0], parts[-1]))
+        return Group("run", f"{start[0]} … {end[-1]}", self.limited(parts), scope)
+
+
+def _producers_first(scene: Scene, members: Sequence[int]) -> Iterator[int]:
+    """Depth first, so a file that is already in order keeps its order."""
+    seen: set[int] = set()
+    for start in members:
+        stack = [] if start in seen else [(start, iter(scene.items[start].links))]
+        seen.add(start)
+        while stack:
+            link = next((link for link in stack[-1][1] if link.source not in seen), None)
+            if link is None:
+                yield stack.pop()[0]
+            else:
+                seen.add(link.source)
+                stack.append((link.source, iter(scene.items[link.source].links)))

@@ -1,0 +1,270 @@
+"""Choose what one picture shows: changes and clusters in full, and the rest folded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from graphpass.pictures.boxes import Box, Boxes, clipped
+from graphpass.pictures.scene import NOT_SERVING, Item, Scene
+from graphpass.pictures.tree import Group, Part, Tree, leaves_of
+from graphpass.render.words import counted
+
+MOST_BOXES = 300
+
+_COMFORTABLE = 14
+_MOST_IN_DETAIL = 16
+_MOST_OUTSIDE = 4
+
+
+class Arrow(NamedTuple):
+    """All edges between two boxes. `label` is None where they are only control edges."""
+
+    source: int
+    target: int
+    label: str | None
+    status: str
+
+
+@dataclass(frozen=True)
+class View:
+    """`hidden` says what the picture leaves out."""
+
+    sheet: int
+    title: str
+    boxes: Sequence[Box]
+    arrows: Sequence[Arrow]
+    hidden: str
+
+
+class Viewer:
+    """Makes the views of one scene."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self.boxes = scene, Boxes(scene)
+        self._trees: dict[int, Tree] = {}
+
+    def tree(self, sheet: int) -> Tree:
+        if sheet not in self._trees:
+            self._trees[sheet] = Tree(self.scene, sheet)
+        return self._trees[sheet]
+
+    def of_group(self, sheet: int, group: Group, depth: int | None = None) -> View:
+        """With `depth`, that many levels of groups are shown, whatever they hold."""
+        tree, parts = self.tree(sheet), list(group.children)
+        for _ in range(1, depth or 1):
+            opened = [c for p in parts for c in (p.children if isinstance(p, Group) else [p])]
+            if len(opened) > MOST_BOXES or opened == parts:
+                break
+            parts = opened
+        if depth is None:
+            parts = self._chosen(tree, parts)
+        return self.of_parts(sheet, group.label, parts)
+
+    def of_parts(self, sheet: int, title: str, parts: Sequence[Part]) -> View:
+        tree = self.tree(sheet)
+        scope = self._scope(parts)
+        boxes = [self.boxes.of(tree, part, scope) for part in parts]
+        inside = {leaf: at for at, part in enumerate(parts) for leaf in leaves_of(part)}
+        edges: dict[tuple[int, int], list[tuple[int, str | None, str]]] = {}
+        outside: tuple[dict[int, int], dict[int, int]] = ({}, {})
+        rest: dict[int, int] = {}
+
+        def box(item: int, side: int) -> int:
+            if item not in inside and item not in outside[side]:
+                if len(outside[side]) < _MOST_OUTSIDE:
+                    name = clipped(self.scene.items[item].node.name, 32)
+                    boxes.append(Box(item, "outside", (name,)))
+                elif len(outside[side]) == _MOST_OUTSIDE:
+                    boxes.append(Box(None, "outside", ("more outside",)))
+                    rest[side] = len(boxes) - 1
+                outside[side][item] = rest.get(side, len(boxes) - 1)
+            return inside[item] if item in inside else outside[side][item]
+
+        leaving = {user: None for leaf in inside for user in tree.users[leaf] if user not in inside}
+        for target in (*inside, *leaving):
+            for source, tensor, status in self.scene.items[target].links:
+                within = source in inside and target in inside
+                if source in tree.host or target in tree.host:
+                    continue
+                if within or (tensor is not None and (source in inside or target in inside)):
+                    ends = box(source, 0), box(target, 1)
+                    if ends[0] != ends[1]:
+                        edges.setdefault(ends, []).append((source, tensor, status))
+        arrows = [_arrow(boxes, ends, found) for ends, found in edges.items()]
+        folded = sum(len(tree.folded.get(leaf, ())) for leaf in inside)
+        hidden = f"{counted(len(inside) + folded, 'node')} in {len(parts)} box{'es' * (len(parts) != 1)}."
+        if folded:
+            hidden += (
+                f" {folded:,} constants, variable reads and waits are folded into their users."
+            )
+        if elsewhere := len(tree.rank) - len(inside) - folded:
+            hidden += f" {counted(elsewhere, 'node')} of this graph lie outside the view."
+        return View(sheet, title, boxes, [a for a in arrows if a is not None], hidden)
+
+    def _scope(self, parts: Sequence[Part]) -> str:
+        """The scope that most of the names share, which the boxes can leave out."""
+        names = [
+            self.scene.items[p].node.name if isinstance(p, int) else p.scope
+            for p in parts
+            if (not self.scene.items[p].role if isinstance(p, int) else p.kind == "scope")
+        ]
+        scope = names[len(names) // 2].rpartition("/")[0] if names else ""
+        while scope and sum(name.startswith(f"{scope}/") for name in names) < 0.75 * len(names):
+            scope = scope.rpartition("/")[0]
+        return scope
+
+    def _is_change(self, item: Item) -> bool:
+        if item.status != "same":
+            return not item.minor
+        return not self.boxes.affected.isdisjoint(item.opens)
+
+    def _stands_out(self, part: Part) -> bool:
+        items = (self.scene.items[leaf] for leaf in leaves_of(part))
+        if isinstance(part, Group) and part.label in self.scene.frames:
+            return True
+        return any(item.role == "cluster" or self._is_change(item) for item in items)
+
+    def _urge(self, group: Group, alone: bool) -> int:
+        """How much there is to gain by opening a group: 0 for nothing."""
+        items = [self.scene.items[leaf] for leaf in group.leaves]
+        if any(item.role == "cluster" for item in items):
+            return 3
+        if group.kind == "frame":
+            return 0
+        collective = {item.node.device for item in items if item.node.op.startswith("Collective")}
+        if 1 < len(collective) <= 8:
+            return 2
+        if len({item.status for item in items}) == 1 and items[0].status not in ("same", "changed"):
+            return int(alone)
+        telling = any(map(self._is_change, items)) or len({item.reason for item in items}) > 1
+        return 2 if telling else 1
+
+    def _chosen(self, tree: Tree, parts: list[Part]) -> list[Part]:
+        urges: dict[Group, int] = {}
+        standing: dict[Part, bool] = {}
+
+        def count_standing(found: Sequence[Part]) -> int:
+            for part in found:
+                if part not in standing:
+                    standing[part] = self._stands_out(part)
+            return sum(standing[part] for part in found)
+
+        closed: set[Group] = set()
+        while groups := [p for p in parts if isinstance(p, Group) and p not in closed]:
+            for group in groups:
+                if group not in urges:
+                    urges[group] = self._urge(group, len(parts) == 1)
+            group = max(groups, key=lambda g: (urges[g], len(g.leaves)))
+            opened = [c for p in parts for c in (group.children if p is group else [p])]
+            notable = count_standing(opened)
+            if len(parts) == 1:
+                fits = True
+            elif urges[group] >= 2:
+                fits = notable <= _MOST_IN_DETAIL * (urges[group] - 1) and (
+                    notable > 0 or len(opened) <= 2 * _COMFORTABLE
+                )
+            else:
+                # The bulk of a model is worth opening even if that makes a long picture.
+                bulk = len(group.leaves) > 0.7 * sum(len(leaves_of(part)) for part in parts)
+                most = 2 * _COMFORTABLE if bulk else _COMFORTABLE
+                fits = urges[group] > 0 and not notable and len(opened) <= most
+            if fits:
+                parts = opened
+            else:
+                closed.add(group)
+        parts.sort(key=tree.last_rank)
+        if not count_standing(parts) or len(parts) <= _COMFORTABLE * 2 // 3:
+            return parts
+        return self._with_runs(tree, parts, [part for part in parts if standing[part]])
+
+    def _with_runs(self, tree: Tree, parts: list[Part], notable: list[Part]) -> list[Part]:
+        """Keep what stands out and one hop around it, and fold each stretch between into one box."""
+        near = set()
+        for leaf in (leaf for part in notable for leaf in leaves_of(part)):
+            near.update(tree.users[leaf], (link.source for link in self.scene.items[leaf].links))
+
+        def stays(part: Part) -> bool:
+            if isinstance(part, Group) and part.kind == "frame":
+                return True
+            end = isinstance(part, int) and self.scene.items[part].role
+            return bool(end) or part in notable or not near.isdisjoint(leaves_of(part))
+
+        kept: list[Part] = []
+        for keep, stretch in groupby(parts, stays):
+            kept += stretch if keep else [tree.run(list(stretch))]
+        return kept
+
+    def overview(self) -> int:
+        """The sheet to open with: where most changed, or else where the model does its work."""
+        scene, boxes = self.scene, self.boxes
+        serving, seen = list(scene.tops), set(scene.tops)
+        for number in serving:
+            serving += (fresh := [n for n in self._called(number) if n not in seen])
+            seen.update(fresh)
+
+        def changes(number: int) -> int:
+            sheet = scene.sheets[number]
+            if sheet.status != "same" or (sheet.cluster and boxes.converted):
+                return 0
+            items = (scene.items[index] for index in sheet.members())
+            own = sum(i.status != "same" and i.frame != NOT_SERVING and not i.fixed for i in items)
+            inner = (
+                n for n in boxes.callees[number] if scene.sheets[n].cluster and boxes.converted
+            )
+            return own + sum(boxes.changes[n].total() for n in inner)
+
+        for candidates in (serving, range(len(scene.sheets))):
+            if changes(best := max(candidates, key=changes)):
+                return best
+        path = [scene.tops[0]]
+        while (inner := self._wrapped(path[-1])) is not None and inner not in path:
+            path.append(inner)
+        return path[-1]
+
+    def _called(self, number: int) -> list[int]:
+        items = (self.scene.items[index] for index in self.scene.sheets[number].items.values())
+        return list(dict.fromkeys(n for i in items if i.frame != NOT_SERVING for n in i.opens))
+
+    def _wrapped(self, number: int) -> int | None:
+        """The function that does the work of a sheet which only calls it."""
+        items = [self.scene.items[index] for index in self.scene.sheets[number].items.values()]
+        work = [
+            item
+            for item in items
+            if not item.fixed
+            and item.frame != NOT_SERVING
+            and item.role != "input"
+            and item.node.op not in ("Identity", "NoOp")
+        ]
+        plain = all(
+            item.node.op.endswith("PartitionedCall") and item.opens and not item.role
+            for item in work
+        )
+        if not work or not plain or (len(work) > 1 and number not in self.scene.tops):
+            return None
+
+        # Of several signatures, the default one leads.
+        def is_default(call: Item) -> bool:
+            return any(ref.node.startswith("serving_default") for ref in call.node.inputs)
+
+        return max(work, key=is_default).opens[0]
+
+
+def _arrow(
+    boxes: Sequence[Box], ends: tuple[int, int], edges: list[tuple[int, str | None, str]]
+) -> Arrow | None:
+    source, target = (boxes[end] for end in ends)
+    if "aside" in (source.kind, target.kind):
+        return None
+    data = [edge for edge in edges if edge[1] is not None] or edges
+    live = [edge for edge in data if edge[2] != "removed"] or data
+    statuses = {status for _, _, status in live}
+    status = statuses.pop() if len(statuses) == 1 else "same"
+    for kind in ("added", "removed"):
+        status = kind if kind in (source.status, target.status) else status
+    tensors = list(dict.fromkeys((item, tensor) for item, tensor, _ in live))
+    label = tensors[0][1]
+    if label is not None and len(tensors) > 1:
+        label = f"{len(tensors):,} tensors"
+    return Arrow(*ends, label and clipped(label, 32), status)

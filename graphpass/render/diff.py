@@ -1,0 +1,24 @@
+"""A diff as text."""
+
+from graphpass.matching import Diff
+from graphpass.render.changes import MARKS, entries, headline, largest_first, weight_line
+from graphpass.render.words import first, joined
+
+_MOST_ENTRIES = 20
+_MOST_WEIGHTS = 10
+
+
+def diff_text(diff: Diff) -> str:
+    lines = [f"{diff.before} -> {diff.after}", headline(diff)]
+    found = entries(diff)
+    lines += [""] if found else []
+    for entry in found[:_MOST_ENTRIES]:
+        lines += [f"{MARKS[entry.kind]} {entry.title}", *first(list(entry.lines), 5, "    ")]
+    if rest := sum(len(entry.changes) for entry in found[_MOST_ENTRIES:]):
+        lines.append(f"and {rest:,} more; --format json lists them all")
+    if diff.weights:
+        weights = [f"{w.name}: {weight_line(w)}" for w in largest_first(diff.weights)]
+        lines += ["", "weights", *first(weights, _MOST_WEIGHTS, "  ")]
+    if diff.notes:
+        lines += ["", *(f"note: {note}" for note in diff.notes)]
+    return joined(lines)
