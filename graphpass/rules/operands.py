@@ -12,14 +12,13 @@ from graphpass.analysis.eligibility import SHAPE_OPS, constant_slots
 from graphpass.analysis.variables import BRANCH_OPS, READ_OPS, WHILE_OPS, bound_inputs
 from graphpass.ir import ARG, Graph, Node, Ref
 from graphpass.rules.programs import OUTSIDE_ATTR, Program
-from graphpass.rules.tracing import is_invariant
+from graphpass.rules.tracing import is_invariant, through_identities
 
 _UNKNOWN = 1
 _KNOWN_OPS = SHAPE_OPS | {
     *("Const", "ZerosLike", "OnesLike", "XlaSetBound"),
     *("TensorListLength", "TensorListElementShape"),
 }
-_COPIES = ("Identity", "GuaranteeConst", "StopGradient")
 
 
 class Operand(NamedTuple):
@@ -39,16 +38,18 @@ def unknown_operands(program: Program) -> list[Operand]:
     for function in _callees_first(program):
         masks = {Ref(arg): 2 << index for index, arg in enumerate(function.args)}
         live = {node.name for node in program.library.live(function) if node.op != ARG}
-        summaries[function.name] = _summary(program, function, live, masks, summaries)
-    graph, masks = program.graph, {}
-    # The runtime moves the host's constants into the cluster; all else arrives as a parameter.
-    for name in graph.order:
-        node = graph.nodes[name]
-        if name not in program.members and node.op != "Const":
-            copied = node.op in _COPIES and node.inputs
-            mask = masks.get(node.inputs[0], 0) if copied else _UNKNOWN
-            masks.update(dict.fromkeys(node.outputs(), mask))
-    return list(_summary(program, graph, set(program.members), masks, summaries).needs)
+        ordered = [function.nodes[name] for name in function.order if name in live]
+        summaries[function.name] = _summary(program, function, ordered, masks, summaries)
+    graph, members = program.graph, program.members
+    entering = (ref for node in members.values() for ref in node.inputs if ref.node not in members)
+    masks = {ref: _UNKNOWN for ref in entering if not _is_constant(graph, ref)}
+    ordered = sorted(members.values(), key=lambda node: program.positions[node.name])
+    return list(_summary(program, graph, ordered, masks, summaries).needs)
+
+
+def _is_constant(graph: Graph, ref: Ref) -> bool:
+    """The runtime moves the host's constants into a cluster; all else arrives as a parameter."""
+    return graph.nodes[through_identities(graph, ref).node].op == "Const"
 
 
 def _callees_first(program: Program) -> Iterator[Graph]:
@@ -74,12 +75,12 @@ def _callees_first(program: Program) -> Iterator[Graph]:
 def _summary(
     program: Program,
     graph: Graph,
-    among: set[str],
+    ordered: Iterable[Node],
     masks: dict[Ref, int],
     summaries: dict[str, _Summary],
 ) -> _Summary:
     found = _Summary()
-    for node in (graph.nodes[name] for name in graph.order if name in among):
+    for node in ordered:
         inputs = [masks.get(ref, 0) for ref in node.inputs]
         count = len(graph.output_dtypes(node.name))
         if OUTSIDE_ATTR in node.attrs:

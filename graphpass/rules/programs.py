@@ -1,6 +1,6 @@
 """A TPU cluster with all that it runs, and the calls that launch it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,12 +19,16 @@ OUTSIDE_ATTR = "_xla_outside_compilation"
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`launches` are the TPUPartitionedCalls above the cluster; none in the replicated form."""
+    """`launches` are the TPUPartitionedCalls above the cluster; none in the replicated form.
+
+    `positions` numbers the nodes of the cluster's graph, producers first.
+    """
 
     cluster: TpuCluster
     library: Library
     launches: tuple[tuple[Graph, Node], ...]
     reachable: bool
+    positions: Mapping[str, int]
 
     @property
     def graph(self) -> Graph:
@@ -79,7 +83,15 @@ def programs_of(subject: "Subject") -> list[Program]:
         for name in under[callees]:
             launches.setdefault(name, []).append((graph, call))
     reached = {"", *subject.anything.paths}
+    graphs = {cluster.graph for cluster in subject.clusters}
+    positions = {graph: {name: i for i, name in enumerate(graph.order)} for graph in graphs}
     return [
-        Program(c, subject.library, tuple(launches.get(c.graph.name, ())), c.graph.name in reached)
-        for c in subject.clusters
+        Program(
+            cluster,
+            subject.library,
+            tuple(launches.get(cluster.graph.name, ())),
+            cluster.graph.name in reached,
+            positions[cluster.graph],
+        )
+        for cluster in subject.clusters
     ]

@@ -12,6 +12,7 @@ from graphpass.io.read import checkpoint_files
 from graphpass.ir import Node
 from graphpass.ir.attrs import decode_shape
 from graphpass.ir.tensors import constant_values
+from graphpass.rules.reach import Reach
 from graphpass.rules.rule import Hit, Severity, at, rule
 from graphpass.rules.subject import Subject
 from graphpass.rules.tracing import constant, origin, resource_name
@@ -111,12 +112,13 @@ def unrestored_variable(subject: Subject) -> Iterator[Hit]:
     works, as it does for a Keras 3 model saved inside a `tf.Module`. It is a warning where a
     request may assign the variable first, and in graphs whose caller runs the initialisers.
     """
-    used, meta = _variables(subject), subject.meta
+    meta, loaded = subject.meta, _assigned_by(subject.loading)
+    used = [node for node in _variables(subject) if resource_name(node) not in loaded]
     if not used:
         return
     untouched = read_only_variables(meta, {node.name for node in subject.loading.own})
     unset = [node for node in used if node.name in untouched]
-    assigned = _assigned_by_requests(subject) if unset else set()
+    assigned = _assigned_by(subject.serving) if unset else set()
     for node in unset:
         if not subject.is_servable:
             fix = "Run the graph's initialisers after loading it, or export a SavedModel."
@@ -171,8 +173,8 @@ def _variables(subject: Subject) -> list[Node]:
     return [node for node in served if node.name not in fed and is_needed(node.name)]
 
 
-def _assigned_by_requests(subject: Subject) -> set[tuple[str, str]]:
-    handles = (origin(frame, n, 0) for frame, n in subject.serving.runs(ASSIGN_OPS.__contains__))
+def _assigned_by(reach: Reach) -> set[tuple[str, str]]:
+    handles = (origin(frame, n, 0) for frame, n in reach.runs(ASSIGN_OPS.__contains__))
     return {resource_name(handle.node) for handle in handles if handle}
 
 

@@ -10,7 +10,7 @@ from graphpass.analysis.selection import housekeeping
 from graphpass.devices.clusters import TpuCluster, cluster_of, is_tpu_op, tpu_clusters
 from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex, read_index
-from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
+from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.validate import Fault, call_faults, wiring_faults
 from graphpass.rules.findings import Target
 from graphpass.rules.reach import Library, Reach, reach_from
@@ -70,7 +70,11 @@ class Subject:
             found[name] = reach_from(self.library, roots, signature.fed)
         if found:
             return found
-        chores, consumers = housekeeping(meta), meta.graph.consumers
+        top, filename = meta.graph, Ref.parse(meta.source.saver_def.filename_tensor_name).node
+        inputs = {node.name for node in top.nodes.values() if node.op == "Placeholder"}
+        # An output that also saves a checkpoint is still an output.
+        answers = top.downstream(inputs - {filename, "saver_filename"})
+        chores, consumers = housekeeping(meta) - answers, top.consumers
         sinks = (name for name in consumers if not consumers[name] and name not in chores)
         return {"": reach_from(self.library, sinks)}
 
@@ -169,7 +173,8 @@ class Subject:
 
     @cached_property
     def hazards(self) -> tuple[Hazard, ...]:
-        return find_hazards(self.model, self.meta)
+        declared = self.model.kind == "savedmodel" and self.chosen is None
+        return find_hazards(self.model, self.meta, () if declared else self.served)
 
     @cached_property
     def clusters(self) -> list[TpuCluster]:

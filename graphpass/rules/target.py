@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphpass.analysis.eligibility import kernel_obstacle
 from graphpass.devices.clusters import is_tpu_op
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.io.read import PROTO_NAMES
@@ -92,6 +91,7 @@ def refused_by_kernel(subject: Subject) -> Iterator[Hit]:
 
     The model loads and then fails its first request. Channels-first layouts are the usual case:
     only builds with oneDNN turned on run some of them, so the result depends on the server.
+    Dilations and strides that only oneDNN takes are warnings.
     """
     ops = (*_CHANNELS_LAST_ONLY, "CollectiveReduceScatterV2")
     if subject.target == "gpu" or subject.by_op.keys().isdisjoint(ops):
@@ -99,18 +99,15 @@ def refused_by_kernel(subject: Subject) -> Iterator[Hit]:
     for graph, node in subject.running.nodes:
         if node.op not in ops or graph.name in subject.compiled or subject.in_cluster(node):
             continue
-        layout, strides = node.attr("data_format"), node.attr("strides")
+        layout = node.attr("data_format")
         if node.op == "CollectiveReduceScatterV2":
             fix = "Reduce with CollectiveReduceV2, and slice its result."
             yield at(graph, node, f"only NCCL implements {node.op}", fix=fix)
         elif isinstance(layout, str) and layout.startswith("NC"):
             message = f"the CPU kernel of {node.op} refuses data_format {layout}"
             yield at(graph, node, message, fix=f"Run {transform('nchw-to-nhwc')}.")
-        elif "Conv" in node.op and isinstance(strides, tuple) and len(strides) > 3:
-            if (strides[0], strides[-1]) != (1, 1):
-                yield at(graph, node, f"{node.op} cannot stride over the batch or the channels")
-            elif node.op == "DepthwiseConv2dNative" and strides[1] != strides[2]:
-                yield at(graph, node, f"{node.op} needs equal strides for rows and columns")
+        else:
+            yield from _window_faults(graph, node)
 
 
 @rule("TGT003", "error", f"Run {transform('clear-devices')}.")
@@ -201,6 +198,16 @@ def _kinds(target: Target) -> tuple[str, ...]:
     return ("", "CPU", "COMPOSITE", target.upper())
 
 
+def _window_faults(graph: Graph, node: Node) -> Iterator[Hit]:
+    strides, window = node.attr("strides") or (1,), node.attr("ksize") or (1,)
+    if strides[0] != 1 or window[0] != 1 or ("Conv" in node.op and strides[-1] != 1):
+        yield at(graph, node, f"{node.op} cannot slide over the batch or the channels")
+    elif node.op == "DepthwiseConv2dNative" and len(set(strides[1:3])) > 1:
+        yield at(graph, node, f"{node.op} with unequal strides needs oneDNN", "warning")
+    elif node.op != "Conv2D" and set(node.attr("dilations") or (1,)) != {1}:
+        yield at(graph, node, f"{node.op} with dilations needs oneDNN", "warning")
+
+
 def _kernel_fault(subject: Subject, graph: Graph, node: Node) -> Hit | None:
     on_cpu = _mismatch(node, "CPU")
     if graph.name in subject.compiled:
@@ -210,7 +217,7 @@ def _kernel_fault(subject: Subject, graph: Graph, node: Node) -> Hit | None:
         # XLA's kernels for a GPU are not in the table, and are nearly those for a CPU.
         sure = subject.target != "gpu" and not kernel_constraints("XLA_CPU", node.op)
         fix = "Export the function without `jit_compile=True`, or move the op out of it."
-        return (fault and at(graph, node, fault, "error" if sure else "warning", fix)) or None
+        return at(graph, node, fault, "error" if sure else "warning", fix) if fault else None
     pin = parse_pin(node.device)
     if subject.target == "gpu" and (on_cpu or (pin and pin.kind == "GPU")):
         on_gpu = _mismatch(node, "GPU")
@@ -220,8 +227,7 @@ def _kernel_fault(subject: Subject, graph: Graph, node: Node) -> Hit | None:
             message, fix = f"{on_gpu}, to which it is pinned", f"Run {transform('clear-devices')}."
             return at(graph, node, message, "warning", fix)
         return at(graph, node, f"{on_gpu}, nor one for the CPU")
-    # Ops that only XLA implements are compiled on demand.
-    if not on_cpu or (node.op.startswith("Xla") and not _mismatch(node, "XLA_CPU")):
+    if not on_cpu:
         return None
     fix = ""
     if node.op.startswith("CudnnRNN"):
@@ -234,5 +240,11 @@ def _kernel_fault(subject: Subject, graph: Graph, node: Node) -> Hit | None:
 
 
 def _mismatch(node: Node, device: Device) -> str:
+    for kernel in kernel_constraints(device, node.op):
+        if all(node.attr(name) in allowed for name, allowed in kernel.items()):
+            return ""
+    # Nearly every node ends above, which spares a sound model the import of shape inference.
+    from graphpass.analysis.eligibility import kernel_obstacle
+
     reason = kernel_obstacle(node, device)
     return "" if reason is None else reason.detail

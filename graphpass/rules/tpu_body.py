@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from graphpass.analysis.compiler_gaps import refused_dtype
 from graphpass.analysis.control_flow import CONTROL_FLOW_OPS
-from graphpass.analysis.eligibility import VALUE_SHAPED_OPS, kernel_obstacle
 from graphpass.devices.clusters import cluster_of
 from graphpass.ir import Graph, Node
 from graphpass.rules.programs import OUTSIDE_ATTR, Program
@@ -86,6 +85,8 @@ def recompiles(subject: Subject) -> Iterator[Hit]:
     """
     if not subject.tpu:
         return
+    from graphpass.analysis.eligibility import VALUE_SHAPED_OPS
+
     for program in subject.tpu:
         for graph, node in program.body:
             sized = node.op in VALUE_SHAPED_OPS and not node.op.startswith("Xla")
@@ -158,11 +159,15 @@ def _can_move(node: Node) -> bool:
 
 
 def _obstacle(program: Program, graph: Graph, node: Node) -> str:
+    from graphpass.analysis.eligibility import kernel_obstacle
+
     op = node.op
     if OUTSIDE_ATTR in node.attrs or op in _DROPPED or op in CONTROL_FLOW_OPS:
         return ""
     if op.startswith(_FRAME_OPS):
         return ""
+    if any(map(dtypes.is_reference, (*node.input_dtypes(), *graph.output_dtypes(node.name)))):
+        return f"{op} handles a TF1 reference variable, which a TPU cannot hold"
     if dtypes.STRING in (*node.input_dtypes(), *graph.output_dtypes(node.name)):
         users = [graph.nodes[name] for name in graph.consumers[node.name]]
         # The text of an assertion goes with it, and a constant follows its user to the host.

@@ -61,17 +61,7 @@ def illegal_crossing(subject: Subject) -> Iterator[Hit]:
     The bridge accepts some of these, and the runtime then fails with "Undeclared output".
     """
     for program in subject.tpu:
-        from graphpass.analysis.wiring import edge_faults
-
-        nodes, name = program.graph.nodes, program.cluster.name
-        for at_fault, clause in edge_faults(program.cluster):
-            yield program.hit(f"in cluster {name}, {clause}", nodes[at_fault])
-        for node in program.members.values():
-            for other in (nodes[ref.node] for ref in node.inputs):
-                if cluster_of(other) not in (None, name):
-                    yield program.hit(
-                        f"an edge joins clusters {cluster_of(other)} and {name}", node
-                    )
+        yield from _leaks(program)
     holders = {program.graph.name: program for program in subject.tpu}
     for graph, node in subject.nodes_of("TPUReplicatedInput", "TPUReplicatedOutput"):
         if (holder := holders.get(graph.name)) is None:
@@ -81,6 +71,9 @@ def illegal_crossing(subject: Subject) -> Iterator[Hit]:
             near = [user for user in users if any(r.node == node.name for r in user.inputs)]
         else:
             near = [graph.nodes[ref.node] for ref in node.inputs]
+            for user in (graph.nodes[name] for name in graph.consumers[node.name]):
+                if node.name in user.controls:
+                    yield holder.hit("has a control input from a TPUReplicatedOutput", user)
         for other in near:
             if cluster_of(other) is None and not other.op.startswith(_PARTITIONED):
                 yield holder.hit(f"is joined to a {node.op}, and is in no cluster", other)
@@ -99,13 +92,14 @@ def path_through_host(subject: Subject) -> Iterator[Hit]:
         graph, members = program.graph, program.members
         pending = [(n, n) for name in members for n in program.outer_users(name)]
         seen = {node.name for node, _ in pending}
+        last = max(program.positions[name] for name in members)
         for node, first in pending:
             # The next iteration of a loop around the cluster is another run of it.
             for name in () if node.op.endswith("NextIteration") else graph.consumers[node.name]:
                 if name in members:
                     message = f"is on a path out of cluster {program.cluster.name} and back in"
                     yield program.hit(message, first)
-                elif name not in seen:
+                elif name not in seen and program.positions[name] < last:
                     seen.add(name)
                     pending.append((graph.nodes[name], first))
 
@@ -156,6 +150,22 @@ def nested_cluster(subject: Subject) -> Iterator[Hit]:
                 "_replication_info" not in node.attrs
             ):
                 yield program.hit("is already marked for compilation on one TPU core", node)
+
+
+def _leaks(program: Program) -> Iterator[Hit]:
+    name, returned = program.cluster.name, {result.ref.node for result in program.graph.results}
+    for node in program.members.values():
+        users = [
+            user
+            for user in program.outer_users(node.name)
+            if not user.op.startswith(("TPUReplicatedOutput", "TPUPartitionedOutput"))
+            and any(ref.node == node.name for ref in user.inputs)
+        ]
+        for other in filter(None, map(cluster_of, users)):
+            yield program.hit(f"an edge joins clusters {name} and {other}", node)
+        leaves = node.name in returned or any(cluster_of(user) is None for user in users)
+        if leaves and OUTSIDE_ATTR not in node.attrs:
+            yield program.hit(f"leaves cluster {name} without a TPUReplicatedOutput", node)
 
 
 def _rim(program: Program) -> list[Node]:

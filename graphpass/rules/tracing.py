@@ -71,10 +71,10 @@ def is_invariant(meta: MetaGraph, loop: Node, slot: int) -> bool:
     body = meta.functions.get(loop.attr("body"))
     if body is None or slot >= min(len(body.args), len(body.results)):
         return False
-    return _through_identities(body, body.results[slot].ref).node == body.args[slot]
+    return through_identities(body, body.results[slot].ref).node == body.args[slot]
 
 
-def _through_identities(graph: Graph, ref: Ref) -> Ref:
+def through_identities(graph: Graph, ref: Ref) -> Ref:
     for _ in graph.nodes:
         node = graph.nodes.get(ref.node)
         if node is None or node.op != "Identity" or not node.inputs:
