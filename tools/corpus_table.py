@@ -1,10 +1,10 @@
 """Convert and verify every model of the corpus, and print what became of each.
 
-    python -m tools.corpus_table [--target cpu --replicas 3 [--collectives]] [NAME ...]
+    python -m tools.corpus_table [FLAGS OF CONVERT] [NAME ...]
 
 Exits 1 if a model that runs fails verification or misses its publishers' outputs, or if one with
 a matrix product or a convolution outside TF1 control flow is refused. With replicas, that
-holds only for models whose batch is known to split.
+holds only for models whose batch is known to split; batching may always be refused.
 """
 
 import argparse
@@ -73,13 +73,14 @@ def convert_row(entry: dict[str, Any], **options: Any) -> Row:
     except graphpass.GraphpassError as error:
         refused = isinstance(error, graphpass.NotApplicableError)
         splits = not options.get("replicas") or entry.get("splits_by_batch")
+        splits = splits and not options.get("batch_sizes")
         sound = not entry["runs_in_tf"] or (refused and not (splits and must_convert(entry)))
         note = str(error).removeprefix(str(CORPUS / entry["path"])).lstrip(": ")
         return Row(name, sound, "refused" if refused else "failed", note=note)
     sound, note, outcome = True, "it does not run in stock TensorFlow", "converted"
     if result.verification is not None:
         outcome, note = result.verification.verdict, result.verification.reason or ""
-        if entry["expected"]:
+        if entry["expected"] and not options.get("bfloat16"):
             sound = reproduces_expected(entry, result.model)
             note = f"expected outputs {'reproduced' if sound else 'MISSED'}; {note}".strip("; ")
     return Row(
@@ -93,6 +94,11 @@ def main() -> None:
     parser.add_argument("--target", default="tpu")
     parser.add_argument("--replicas", type=int)
     parser.add_argument("--collectives", action="store_true")
+    parser.add_argument("--topology")
+    parser.add_argument("--cores-per-replica", type=int)
+    parser.add_argument("--batch-sizes")
+    parser.add_argument("--bfloat16", action="store_true")
+    parser.add_argument("--soft-placement", action="store_true")
     options = vars(parser.parse_args())
     names = options.pop("names")
     entries = [entry for entry in manifest() if not names or entry["name"] in names]

@@ -61,13 +61,16 @@ class Clustering:
         self.placed = {name for name in copyable if name in live and name not in host}
 
     def _ties(self) -> Iterable[tuple[str, str]]:
-        """A tensor list cannot cross to or from a device, and a handle cannot come back."""
+        """A tensor list or a string cannot cross a cluster's rim, and a handle cannot come back."""
         graph = self.graph
         for name in self.site.demands:
             for ref in graph.nodes[name].inputs:
                 dtype = graph.dtype(ref)
-                passed_on = dtype == dtypes.RESOURCE and graph.nodes[ref.node].inputs
-                if dtype == dtypes.VARIANT or passed_on:
+                is_computed = bool(graph.nodes[ref.node].inputs)
+                passed_on = dtype == dtypes.RESOURCE and is_computed
+                ends = (ref.node in self.host, name in self.host)
+                is_text = dtype == dtypes.STRING and ends != (True, True)
+                if dtype == dtypes.VARIANT or passed_on or (is_text and (is_computed or ends[0])):
                     yield ref.node, name
 
     def _untie(self) -> set[str]:

@@ -8,6 +8,7 @@ from graphpass.analysis.batch import BatchAxes, Reduction, Rows, Splitting, spli
 from graphpass.analysis.clusters import Clustering, Cut
 from graphpass.analysis.cost import COPY_OPS, Costs, repeats, transfer_bytes
 from graphpass.analysis.eligibility import SHAPE_OPS, judge_site
+from graphpass.analysis.outside import outside_compiled
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.analysis.sites import Site, find_sites, nested_site
@@ -29,22 +30,26 @@ _Weight: TypeAlias = tuple[bool, int]
 
 @dataclass(frozen=True)
 class Target:
-    """The kind of device. With several replicas, clusters are split by batch.
+    """The kind of device. With several replicas or `batched`, clusters are split by batch.
 
     `joins_inside` has the dtypes in which replicas can all-reduce without leaving the cluster.
+    With `soft`, a cluster may hold nodes that the device cannot run.
     """
 
     device: Device
     replicas: int | None = None
     batch_axes: BatchAxes = field(default_factory=dict)
     joins_inside: frozenset[int] = frozenset()
+    batched: bool = False
+    soft: bool = False
 
 
 @dataclass(eq=False)
 class Placement:
     """One site, divided. Every node that runs is in a cut, or has a reason in `host`, or both.
 
-    `work` is per request, so it counts the iterations of the loops around a nested site.
+    `work` is per request, so it counts the iterations of the loops around a nested site. The nodes
+    in `outside` join a cluster, yet run on the host.
     """
 
     site: Site
@@ -54,6 +59,7 @@ class Placement:
     host: dict[str, Reason]
     clustering: Clustering
     splitting: Splitting | None
+    outside: Collection[str] = ()
     cuts: list[Cut] = field(default_factory=list)
 
     def work_of(self, names: Iterable[str]) -> int:
@@ -121,9 +127,11 @@ def _placement(
     eligibility = judge_site(meta, site, shapes, target.device)
     host = {**steered, **eligibility.obstacles}
     work = {name: runs * costs.work(graph.nodes[name], shapes) for name in site.demands}
-    if (target.replicas or 1) == 1:
+    outside = outside_compiled(site, host) - steered.keys() if target.soft else set()
+    host = {name: reason for name, reason in host.items() if name not in outside}
+    if (target.replicas or 1) == 1 and not target.batched:
         clustering = Clustering(site, costs, host, eligibility.constants)
-        return Placement(site, shapes, runs, work, host, clustering, None)
+        return Placement(site, shapes, runs, work, host, clustering, None, outside)
     # Constants outside a chosen function are still copied into it.
     fixed = {
         n for n, why in host.items() if why.code != "outside-function" or graph.nodes[n].inputs
@@ -138,7 +146,7 @@ def _placement(
     clustering = Clustering(
         site, costs, host, eligibility.constants, barriers, splitting.counts, splitting.rows
     )
-    return Placement(site, shapes, runs, work, host, clustering, splitting)
+    return Placement(site, shapes, runs, work, host, clustering, splitting, outside)
 
 
 def _choose(placements: Sequence[Placement], costs: Costs, *, keep_all: bool) -> None:
@@ -172,7 +180,7 @@ def _choose(placements: Sequence[Placement], costs: Costs, *, keep_all: bool) ->
     heaviest = max(weights.values(), default=(False, 0))
     # Each kind of request keeps its own largest cluster, unless that is slight beside another's.
     largest = {}
-    for placement, key in sorted(reversed(weights), key=weights.__getitem__):
+    for placement, key in sorted(list(weights)[::-1], key=weights.__getitem__):
         largest.update(dict.fromkeys(_requests(placement.site, key[1]), (placement, key)))
     leading = {c for c in largest.values() if weights[c][0] or weights[c] == heaviest}
     kept: dict[Placement, dict[tuple[int, int], set[str]]] = {p: {} for p in placements}

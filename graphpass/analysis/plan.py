@@ -28,12 +28,22 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Shard:
+    """A weight that is split evenly over the cores of a replica."""
+
+    weight: str
+    shape: tuple[int, ...]
+    dimension: int
+
+
+@dataclass(frozen=True)
 class Cluster:
     """Nodes that run as one call. `function` is where they stood; empty for the top level.
 
     `variables` are read inside the cluster. `after` is a path through the host from an earlier
     cluster, which is why the two are apart. `reductions` are the nodes that reduce over the batch,
-    whose results the replicas join.
+    whose results the replicas join. `outside_compiled` nodes run on the host from within the
+    cluster. `bfloat16` nodes compute in that type, and the weights then take `saved_bytes` less.
     """
 
     name: str
@@ -47,6 +57,10 @@ class Cluster:
     share: float
     after: tuple[str, ...]
     reductions: tuple[str, ...]
+    outside_compiled: tuple[str, ...] = ()
+    bfloat16: tuple[str, ...] = ()
+    saved_bytes: int = 0
+    shards: tuple[Shard, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,8 @@ class Plan:
     share: float
     notes: tuple[str, ...]
     refusal: str | None
+    cores_per_replica: int = 1
+    batch_sizes: tuple[int, ...] = ()
 
 
 def static_shape(shapes: Shapes, ref: Ref) -> Shape:
@@ -153,6 +169,7 @@ def _cluster(placement: Placement, cut: Cut, name: str, share: float) -> Cluster
         share,
         _path_from_earlier(placement, cut),
         tuple(name for name in cut.nodes if isinstance(changes.get(name), Reduction)),
+        tuple(name for name in cut.nodes if name in placement.outside),
     )
 
 

@@ -54,6 +54,8 @@ class Site:
     """The functions that lead here, this one included."""
     stacks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     parent: Parent | None = None
+    variable_names: Mapping[str, str] = field(default_factory=dict)
+    """The top-level variable behind each of a function's handle arguments."""
 
 
 class _Entry(NamedTuple):
@@ -180,14 +182,14 @@ def _step(meta: MetaGraph, entry: _Entry) -> _Entry | None:
 def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[str]) -> Site:
     top = meta.graph
     graph = meta.functions[next(iter(group.values())).function]
-    variables, constant, given, keys = {}, set(), {}, {}
+    variables, names, constant, given, keys = {}, {}, set(), {}, {}
     for slot, arg in enumerate(graph.args):
         behind = [entry.bound[slot] for entry in group.values()]
         sources = [top.nodes[ref.node] for ref in behind if ref is not None]
         if len(sources) < len(behind):
             continue
         if all(source.op == "VarHandleOp" for source in sources):
-            variables[arg] = sources[0].attr("dtype")
+            variables[arg], names[arg] = sources[0].attr("dtype"), sources[0].name
             shapes = {source.attr("shape") for source in sources}
             given[Ref(arg)] = Fact((), element=Fact(shapes.pop() if len(shapes) == 1 else None))
         if all(source.name in read_only or source.op == "Const" for source in sources):
@@ -200,7 +202,7 @@ def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[
             for key, info in meta.signatures[name].inputs.items():
                 if info.refs == (ref,):
                     keys[key] = keys[str(ref)] = Ref(arg)
-    return _inside_function(
+    site = _inside_function(
         meta,
         graph,
         signatures=tuple(group),
@@ -211,6 +213,7 @@ def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[
         path=tuple(dict.fromkeys(name for entry in group.values() for name in entry.path)),
         parent=None,
     )
+    return replace(site, variable_names=names)
 
 
 def _inside_function(

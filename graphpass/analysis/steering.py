@@ -1,13 +1,13 @@
 """What --keep-on-host and --function mean for each node."""
 
-import fnmatch
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from graphpass.analysis.patterns import Patterns
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.sites import Site
 from graphpass.errors import OptionError, listed, printable
-from graphpass.ir import MetaGraph, Node
+from graphpass.ir import MetaGraph
 
 
 class Steering:
@@ -17,17 +17,9 @@ class Steering:
         self, label: str, meta: MetaGraph, patterns: Sequence[str], functions: Sequence[str]
     ) -> None:
         self._label, self._meta = label, meta
-        self._patterns = {pattern: _matcher(pattern) for pattern in patterns}
-        self._unmatched = dict.fromkeys(patterns)
+        self._patterns = Patterns("--keep-on-host", patterns)
         self._chosen = {name: self._resolve(name) for name in functions}
         self.functions = frozenset().union(*self._chosen.values())
-
-    def is_kept(self, node: Node) -> str | None:
-        """The first pattern that matches the node."""
-        found = [pattern for pattern, matches in self._patterns.items() if matches(node)]
-        for pattern in found:
-            self._unmatched.pop(pattern, None)
-        return found[0] if found else None
 
     def reasons(self, site: Site) -> Iterator[tuple[str, Reason]]:
         meta = self._meta
@@ -35,8 +27,10 @@ class Steering:
         for name in site.demands if self._patterns or not inside else ():
             node = site.graph.nodes[name]
             bodies = (meta.functions[f].nodes.values() for f in meta.functions_under([node]))
-            within = [inner.name for body in bodies for inner in body if self.is_kept(inner)]
-            if (pattern := self.is_kept(node)) is not None:
+            within = [
+                inner.name for body in bodies for inner in body if self._patterns.of_node(inner)
+            ]
+            if (pattern := self._patterns.of_node(node)) is not None:
                 yield name, Reason("kept-on-host", pattern)
             elif within:
                 yield name, Reason("function-body", f"{within[0]} matches --keep-on-host")
@@ -45,11 +39,10 @@ class Steering:
 
     def require_used(self, sites: Sequence[Site]) -> None:
         """A pattern or a function that touches nothing is a typing mistake, not a wish."""
-        for pattern in self._unmatched:
-            raise OptionError(
-                f"{self._label}: --keep-on-host {printable(pattern)} matches no node that the "
-                "chosen signatures run; `graphpass plan --format json` lists the nodes"
-            )
+        self._patterns.require_used(
+            self._label,
+            "node that the chosen signatures run; `graphpass plan --format json` lists the nodes",
+        )
         reached = {
             name for site in sites for stack in (site.path, *site.stacks.values()) for name in stack
         }
@@ -75,18 +68,3 @@ class Steering:
         raise OptionError(
             f"{self._label} has no function or alias {printable(name)}; it has {listed(known)}"
         )
-
-
-def _matcher(pattern: str) -> Callable[[Node], bool]:
-    """A glob over the op or over whole parts of the name; with regex syntax, a regex search."""
-    if re.search(r"[\\^$|()+{]|\.[*?]", pattern):
-        try:
-            search = re.compile(pattern).search
-        except re.error as error:
-            raise OptionError(
-                f"--keep-on-host {printable(pattern)} is not a valid regular expression: {error}"
-            ) from error
-        return lambda node: any(map(search, (node.name, node.op, *(node.origin or ())[1:])))
-    glob = pattern.strip("/").removesuffix(":0")
-    in_name = re.compile(fnmatch.translate(f"*/{glob}/*")).match
-    return lambda node: fnmatch.fnmatchcase(node.op, glob) or bool(in_name(f"/{node.name}/"))

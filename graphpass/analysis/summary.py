@@ -8,6 +8,7 @@ from typing import Any
 
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.analysis.variables import REFERENCE_VARIABLE_OPS
+from graphpass.analysis.wiring import partitioned_calls
 from graphpass.devices.clusters import TpuCluster, tpu_clusters
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.io.read import checkpoint_files
@@ -89,7 +90,7 @@ class MetaGraphSummary:
 
 @dataclass(frozen=True)
 class Inspection:
-    """`kind` is graphdef, metagraph or savedmodel. `checkpoint_bytes` is None with no checkpoint."""
+    """`kind` is graphdef, metagraph or savedmodel. `checkpoint_bytes` is None without one."""
 
     model: str
     kind: str
@@ -143,7 +144,7 @@ def _metagraph(model: Model, meta: MetaGraph, selection: Selection) -> MetaGraph
         ),
         tuple(dict.fromkeys(filename for _, filename in meta.assets)),
         dict(Counter(node.device for node in nodes if node.device).most_common()),
-        tuple(map(_cluster, tpu_clusters(meta))),
+        tuple(_cluster(meta, cluster) for cluster in tpu_clusters(meta)),
     )
 
 
@@ -164,7 +165,7 @@ def _signature(signature: Signature) -> SignatureSummary:
     )
 
 
-def _cluster(cluster: TpuCluster) -> ClusterSummary:
-    node = cluster.metadata
-    metadata = None if node is None else ReplicateMetadata.from_node(node).describe()
+def _cluster(meta: MetaGraph, cluster: TpuCluster) -> ClusterSummary:
+    node, serving = cluster.metadata, bool(partitioned_calls(meta, cluster))
+    metadata = None if node is None else ReplicateMetadata.from_node(node).describe(serving=serving)
     return ClusterSummary(cluster.name, cluster.graph.name, len(cluster.members), metadata)

@@ -1,8 +1,42 @@
 """The weights that a cluster holds: the variables that it reads, and its constants."""
 
+import math
+from typing import NamedTuple
+
+from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
+from graphpass.analysis.sites import Site
 from graphpass.ir import Ref
 from graphpass.schema import dtypes
+
+
+class Weight(NamedTuple):
+    """A constant, or a variable's handle. `name` is the one that its author would know it by."""
+
+    ref: Ref
+    name: str
+    dtype: int
+    shape: tuple[int, ...]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * dtypes.size(self.dtype)
+
+
+def weights_of(placement: Placement, cut: Cut) -> list[Weight]:
+    """Those whose shape is known, variables first."""
+    site = placement.site
+    constants = (Ref(name) for name in cut.nodes if site.graph.nodes[name].op == "Const")
+    return [
+        Weight(
+            ref,
+            site.variable_names.get(ref.node, ref.node),
+            site.variables.get(ref.node) or site.graph.dtype(ref),
+            shape,
+        )
+        for ref in (*(ref for ref in cut.inputs if ref.node in site.variables), *constants)
+        if (shape := weight_shape(placement, ref)) is not None
+    ]
 
 
 def weight_shape(placement: Placement, ref: Ref) -> tuple[int, ...] | None:
@@ -12,3 +46,11 @@ def weight_shape(placement: Placement, ref: Ref) -> tuple[int, ...] | None:
     shape = (fact.element and fact.element.shape) if is_handle else fact.shape
     sizes = tuple(size for size in shape or () if isinstance(size, int))
     return sizes if sizes == shape else None
+
+
+def is_weight(site: Site, ref: Ref) -> bool:
+    """Whether a cluster's input is a read-only variable, a read of one, or a captured constant."""
+    node = site.graph.nodes[ref.node]
+    while node.op == "Identity" and not node.controls and Ref(node.name) not in site.fed:
+        node = site.graph.nodes[node.inputs[0].node]
+    return node.name in site.read_only and Ref(node.name) not in site.fed

@@ -14,31 +14,30 @@ from graphpass.api.keywords import (
     Progress,
     Shapes,
     Sizes,
-    assignments,
-    batch_axes_of,
-    device_names,
-    repeated,
-    selection_of,
 )
 from graphpass.api.load import ModelSource, load
-from graphpass.api.rewriting import VerificationError, pending
+from graphpass.api.placing import convert_options
+from graphpass.api.rewriting import VerificationError, audited, pending
 from graphpass.api.verify import verify_options
 from graphpass.errors import NotApplicableError
 from graphpass.io.write import check_output
 from graphpass.ir import Model
-from graphpass.passes.convert import apply_conversion, draft_conversion
-from graphpass.passes.convert_options import ConvertOptions
+from graphpass.passes.apply import apply_conversion
+from graphpass.passes.convert import draft_conversion
+from graphpass.rules.findings import Audit
+from graphpass.runtime import warm_up
 from graphpass.verification import DEFAULT_TIMEOUT, Verification, verify_models
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """The converted model, what was done to it, and the evidence; None without verification."""
+    """The converted model, what was done to it, and the evidence. `verification` may be None."""
 
     model: Model
     output: Path | None
     plan: Plan
     verification: Verification | None
+    audit: Audit
 
 
 class NothingToPlaceError(NotApplicableError):
@@ -70,6 +69,15 @@ def convert(
     tpu_metadata: Mapping[str, Any] | Names = None,
     devices: Names = None,
     collectives: bool = False,
+    batch_sizes: Sizes | None = None,
+    batch_timeout_micros: int | None = None,
+    batch_threads: int | None = None,
+    batch_queue: int | None = None,
+    bfloat16: bool | None = None,
+    keep_float32: Names = None,
+    shard: Mapping[str, int] | Names = None,
+    soft_placement: bool = False,
+    converter_options: OptionalPath = None,
     verify: bool = True,
     feed: Feed = None,
     shape: Shapes = None,
@@ -84,41 +92,32 @@ def convert(
     """Move the clusters worth moving to the target, and show that the model computes the same.
 
     Without `output` nothing is written. Raises `NotApplicableError` when there is nothing to
-    place, and `VerificationError` when the result is not shown to be right; then there is no output.
+    place, and `VerificationError` when the result is not shown to be right. Neither leaves output.
     """
-    selection = selection_of(tags, signature, inputs, outputs)
-    options = ConvertOptions(
-        target,
-        selection,
-        repeated(function),
-        repeated(keep_on_host),
-        min_share,
-        replicas,
-        batch_axes_of(batch_axis),
-        topology,
-        device_assignment,
-        cores_per_replica,
-        assignments(tpu_metadata, "--tpu-metadata", "matrix_precision=float32"),
-        device_names(devices),
-        collectives,
-    )
+    keywords = locals()
+    if verify:
+        warm_up()
+    source = load(model)
+    options = convert_options(source, keywords)
+    selection = options.selection
     checks = verify_options(
         selection, feed, shape, test_batches, rtol, atol, trust, timeout, master
     )
-    source, path = load(model), None if output is None else Path(output)
+    path = None if output is None else Path(output)
     if path is not None:
         check_output(source, path, force=force)
     draft = draft_conversion(source, options)
     if draft.plan.refusal is not None:
         raise NothingToPlaceError(draft.plan)
     converted = apply_conversion(draft)
+    audit = audited(source, converted, path)
     if not verify:
         written = None if path is None else converted.save(path, force=force)
-        return Conversion(converted, written, draft.plan, None)
+        return Conversion(converted, written, draft.plan, None, audit)
     if selection.signatures:
         checks = replace(checks, selection=replace(selection, signatures=draft.plan.signatures))
     with pending(converted, path, force=force) as candidate:
         verification = verify_models(source, candidate, checks, progress)
         if verification.verdict not in ("equal", "weak"):
             raise VerificationError(source.label, verification)
-    return Conversion(converted, path, draft.plan, verification)
+    return Conversion(converted, path, draft.plan, verification, audit)

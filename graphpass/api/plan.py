@@ -10,15 +10,10 @@ from graphpass.api.keywords import (
     OptionalPath,
     Shapes,
     Sizes,
-    assignments,
-    batch_axes_of,
-    device_names,
-    repeated,
-    selection_of,
 )
 from graphpass.api.load import ModelSource, load
+from graphpass.api.placing import convert_options
 from graphpass.passes.convert import draft_conversion
-from graphpass.passes.convert_options import ConvertOptions
 
 
 def plan(
@@ -40,28 +35,22 @@ def plan(
     tpu_metadata: Mapping[str, Any] | Names = None,
     devices: Names = None,
     collectives: bool = False,
+    batch_sizes: Sizes | None = None,
+    batch_timeout_micros: int | None = None,
+    batch_threads: int | None = None,
+    batch_queue: int | None = None,
+    bfloat16: bool | None = None,
+    keep_float32: Names = None,
+    shard: Mapping[str, int] | Names = None,
+    soft_placement: bool = False,
+    converter_options: OptionalPath = None,
     feed: Feed = None,
     shape: Shapes = None,
     test_batches: Sizes | None = None,
 ) -> Plan:
     """What `convert` would do, without writing or executing anything.
 
-    The test data keywords are accepted so that one set of options serves both; no plan depends on them.
+    Test data is accepted so that one set of options serves both; no plan depends on it.
     """
-    selection = selection_of(tags, signature, inputs, outputs)
-    options = ConvertOptions(
-        target,
-        selection,
-        repeated(function),
-        repeated(keep_on_host),
-        min_share,
-        replicas,
-        batch_axes_of(batch_axis),
-        topology,
-        device_assignment,
-        cores_per_replica,
-        assignments(tpu_metadata, "--tpu-metadata", "matrix_precision=float32"),
-        device_names(devices),
-        collectives,
-    )
-    return draft_conversion(load(model), options).plan
+    keywords, source = locals(), load(model)
+    return draft_conversion(source, convert_options(source, keywords)).plan

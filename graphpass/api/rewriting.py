@@ -2,13 +2,19 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from graphpass.errors import GraphpassError, printable
+from graphpass.errors import GraphpassError, NotApplicableError, printable
 from graphpass.io.read import read_model
 from graphpass.io.write import staged
 from graphpass.ir import Model
+from graphpass.rules.engine import examine, introduced_errors
+from graphpass.rules.findings import Audit
 from graphpass.verification import Verification
+
+_MISMATCH = "--keep-on-host leaves a node out of the clusters"
+_NARROWED = "--keep-float32 keeps a node precise, and --feed tests with real data"
 
 
 class VerificationError(GraphpassError):
@@ -24,7 +30,7 @@ class VerificationError(GraphpassError):
             self.exit_code = 1
             message = (
                 f"{label}: the rewritten model failed verification, so nothing was written: "
-                f"{reason}; --keep-on-host leaves a node out of the clusters"
+                f"{reason}; {_NARROWED if verification.tolerance else _MISMATCH}"
             )
         else:
             message = (
@@ -32,6 +38,22 @@ class VerificationError(GraphpassError):
                 "pass --no-verify to convert it without this check"
             )
         super().__init__(message)
+
+
+def audited(source: Model, rewritten: Model, output: Path | None) -> Audit:
+    """The audit of a rewrite. Raises `NotApplicableError` for errors that `source` did not have."""
+    if output is not None:
+        rewritten = replace(rewritten, files=replace(rewritten.files, given=output))
+    findings, seen = examine(rewritten)
+    passed = all(finding.severity != "error" for finding in findings)
+    for finding in () if passed else introduced_errors(source, rewritten):
+        where = f" at node {finding.node}" if finding.node else ""
+        raise NotApplicableError(
+            f"{source.label}: the rewrite would add error {finding.code}{printable(where)} "
+            f"({printable(finding.message)}), so nothing was written; "
+            f"`graphpass explain {finding.code}` says more"
+        )
+    return Audit(tuple(findings), tuple(seen), passed)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from graphpass.errors import printable
 @options.writing
 @options.placing
 @options.replicating
+@options.optimizing
 @options.selecting
 @options.verifying
 @options.format_option()
@@ -27,6 +28,7 @@ def command(model: str, style: str, **keywords: Any) -> None:
     Examples:
       graphpass convert my_model -o my_model_tpu --target tpu
       graphpass convert my_model -o out --target tpu --replicas 4 --topology v5e-4
+      graphpass convert my_model -o out --target tpu --batch-sizes 1,8,32 --bfloat16
       graphpass convert my_model -o out --target gpu --replicas 2
       graphpass convert frozen.pb -o tpu.pb --outputs logits:0 --shape image=4,224,224,3
     """
@@ -37,10 +39,12 @@ def command(model: str, style: str, **keywords: Any) -> None:
 
 def _text(result: "graphpass.Conversion") -> str:
     from graphpass.render.plan import plan_text
+    from graphpass.render.rewriting import audit_summary
 
     evidence = "not verified, as asked by --no-verify"
     if result.verification is not None:
         from graphpass.render.verification import verification_text
 
         evidence = verification_text(result.verification)
-    return f"{plan_text(result.plan, brief=True)}\n\n{evidence}\nwrote {printable(result.output)}"
+    plan, audit = plan_text(result.plan, brief=True), audit_summary(result.audit)
+    return f"{plan}\n\n{audit}\n{evidence}\nwrote {printable(result.output)}"

@@ -169,3 +169,48 @@ replicating = together(
         "--collectives", is_flag=True, help="Join CPU or GPU replicas with collective ops."
     ),
 )
+
+optimizing = together(
+    click.option(
+        "--batch-sizes",
+        metavar="1,8,32",
+        help="Join concurrent requests into batches, padded to these sizes.",
+    ),
+    click.option(
+        "--batch-timeout-micros",
+        type=int,
+        metavar="N",
+        help="How long a batch waits to fill. Default: 5000.",
+    ),
+    click.option(
+        "--batch-threads", type=int, metavar="N", help="Batches that run at once. Default: 4."
+    ),
+    click.option(
+        "--batch-queue", type=int, metavar="N", help="Batches that may wait. Default: 256."
+    ),
+    click.option(
+        "--bfloat16/--no-bfloat16", default=None, help="Compute in bfloat16. Default: no."
+    ),
+    click.option(
+        "--keep-float32",
+        multiple=True,
+        metavar="PATTERN",
+        help="Leave more nodes in float32; repeatable.",
+    ),
+    click.option(
+        "--shard",
+        multiple=True,
+        metavar="PATTERN:DIM",
+        help="Split weights over a replica's cores; repeatable. Default: the large ones.",
+    ),
+    click.option(
+        "--soft-placement",
+        is_flag=True,
+        help="Run unsupported ops on the host from within one cluster.",
+    ),
+    click.option(
+        "--converter-options",
+        metavar="TEXT_OR_FILE",
+        help="Options for the Cloud TPU Inference Converter.",
+    ),
+)

@@ -13,6 +13,7 @@ from graphpass.cli.reporting import finish, reported
 @click.argument("model")
 @options.placing
 @options.replicating
+@options.optimizing
 @options.selecting
 @options.test_data
 @options.format_option()

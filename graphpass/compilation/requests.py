@@ -9,6 +9,7 @@ import numpy as np
 
 from graphpass.errors import GraphpassError, NotApplicableError, printable
 from graphpass.runtime import ChildError, Value
+from graphpass.verification.batches import without_batching
 from graphpass.verification.feeds import FeedMaker
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.ports import Entry, Feed
@@ -90,7 +91,7 @@ class Requests:
         if not self.options.trust:
             require_harmless(self.subject)
         try:
-            return runnable(self.subject)
+            return runnable(self.subject.with_meta(without_batching(self.subject.meta)))
         except NotApplicableError as error:
             raise self.unknown(error) from error
 

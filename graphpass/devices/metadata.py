@@ -131,8 +131,11 @@ class ReplicateMetadata:
         except OptionError:
             return None
 
-    def problems(self, on: Topology | None = None) -> tuple[Problem, ...]:
-        """Every fault, errors first. With `on`, also those of running on that slice."""
+    def problems(self, on: Topology | None = None, *, serving: bool = False) -> tuple[Problem, ...]:
+        """Every fault, errors first. With `on`, also those of running on that slice.
+
+        `serving` says that TPUPartitionedCall runs the cluster, and picks a replica's cores.
+        """
         mistyped = tuple(
             Problem(name, "error", f"it must be {expected}")
             for name in _DEFAULTS
@@ -141,14 +144,16 @@ class ReplicateMetadata:
         if mistyped:
             return self.unreadable + mistyped
         found = (*self.unreadable, *self._placement_problems(on), *self._option_problems())
+        if serving and self.num_cores_per_replica > 1 and not self.device_assignment:
+            found = tuple(problem for problem in found if problem.attribute != "device_assignment")
         return tuple(sorted(found, key=lambda problem: problem.severity))
 
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self, *, serving: bool = False) -> dict[str, Any]:
         """Python values for `make_node`. Raises OptionError where `problems` has an error.
 
         Defaults are left out, so that a runtime older than an attribute never meets it.
         """
-        for problem in self.problems():
+        for problem in self.problems(serving=serving):
             if problem.severity == "error":
                 raise OptionError(f"TPUReplicateMetadata's {problem.attribute}: {problem.message}")
         return {
@@ -157,7 +162,7 @@ class ReplicateMetadata:
             if name == "num_replicas" or getattr(self, name) != default
         }
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, *, serving: bool = False) -> dict[str, Any]:
         """All 13 attributes as JSON data, with the serialized ones decoded, and `problems`."""
         data = {name: getattr(self, name) for name in _DEFAULTS}
         data |= {name: list(data[name]) for name in _LIST_ITEMS}
@@ -166,7 +171,7 @@ class ReplicateMetadata:
             "topology": topology.describe() if topology else None,
             "device_assignment": assignment.describe() if assignment else None,
             "tpu_compile_options_proto": {"matrix_unit_operand_precision": self.matrix_precision},
-            "problems": [problem._asdict() for problem in self.problems()],
+            "problems": [problem._asdict() for problem in self.problems(serving=serving)],
         }
 
     def _assignment(self, topology: Topology) -> Assignment:

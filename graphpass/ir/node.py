@@ -60,7 +60,7 @@ class Node:
     source: Message | None = None
 
     def attr(self, name: str, default: Any = None) -> Any:
-        """An attribute in Python form (see `decode_attr`), else the op's default, else `default`."""
+        """An attribute as `decode_attr` gives it, else the op's default, else `default`."""
         value = self.attrs.get(name)
         if value is None and self.spec is not None:
             value = self.spec.defaults.get(name)

@@ -1,33 +1,28 @@
-"""Plan a conversion, and apply the plan."""
+"""Plan a conversion."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import cast
 
+from graphpass.analysis.batching import batching_obstacles, has_open_sizes
 from graphpass.analysis.clusters import Cut
+from graphpass.analysis.patterns import Patterns
 from graphpass.analysis.placement import Placement, Target, place
-from graphpass.analysis.plan import HostGroup, Plan, describe_placements
+from graphpass.analysis.plan import Cluster, HostGroup, Plan, Shard, describe_placements
+from graphpass.analysis.precision import Narrowing, narrow_cut
 from graphpass.analysis.selection import select
-from graphpass.analysis.sites import serving_nodes
+from graphpass.analysis.sharding import Split, choose_splits
 from graphpass.analysis.steering import Steering
-from graphpass.analysis.variables import variable_writers
-from graphpass.devices.clusters import uses_tpu
+from graphpass.analysis.wiring import formed_clusters
+from graphpass.devices.clusters import is_tpu_op, uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.errors import ModelError, NotApplicableError, OptionError, listed, printable
-from graphpass.io.read import checkpoint_files
-from graphpass.io.write import serialize
-from graphpass.ir import MetaGraph, Model, Signature
+from graphpass.ir import MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import Names
 from graphpass.ir.validate import call_faults
-from graphpass.passes.collectives import TIMEOUT_SECONDS, Collectives
+from graphpass.passes.collectives import TIMEOUT_SECONDS
 from graphpass.passes.convert_options import ConvertOptions
-from graphpass.passes.host_replicas import HostCaller, with_inlinable_callers
-from graphpass.passes.mirrors import with_forgetting
-from graphpass.passes.outline import outline_clusters
-from graphpass.passes.tpu_replicas import ALL_REDUCE_DTYPES, call_on_tpu_replicas
-from graphpass.passes.tpu_serving import call_on_tpu
+from graphpass.passes.tpu_replicas import ALL_REDUCE_DTYPES
 from graphpass.schema.kernels import Device
 
 # These reasons say what a node is, not what went against it.
@@ -46,6 +41,8 @@ class Draft:
     placements: tuple[Placement, ...]
     names: Mapping[Cut, str]
     tags: tuple[str, ...]
+    narrowings: Mapping[Cut, Narrowing]
+    splits: Mapping[Cut, Sequence[Split]]
 
 
 def draft_conversion(model: Model, options: ConvertOptions) -> Draft:
@@ -54,60 +51,103 @@ def draft_conversion(model: Model, options: ConvertOptions) -> Draft:
     tags = _new_tags(model, meta) if options.target == "tpu" else meta.tags
     _require_convertible(model, meta, tags)
     steering = Steering(model.label, meta, options.keep_on_host, options.functions)
-    placements, bystanders = place(meta, chosen, steering, _target(model, chosen, options))
+    target = _target(model, chosen, options)
+    placements, bystanders = place(meta, chosen, steering, target)
     taken = Names(meta.functions)
     cuts = [cut for placement in placements for cut in placement.cuts]
     names = {cut: taken.fresh(f"graphpass_cluster_{index}") for index, cut in enumerate(cuts)}
     clusters, host, share = describe_placements(placements, names)
-    notes = [
-        f"signature {signature.name} shares rewritten tensors, so it is converted too"
-        for signature in bystanders
-    ]
-    notes += _notes(options, host) if clusters else ()
-    refusal = None
-    if not any(signature.outputs for signature in chosen):
-        refusal = "no outputs were found; name them with --outputs"
-    elif not clusters:
-        verb = "split over replicas" if (options.count or 1) > 1 else "placed"
-        refusal = f"nothing can be {verb} on the {options.target.upper()}: {_why(host)}"
-        if any(p.splitting and not p.splitting.sources for p in placements):
-            refusal += "; no input was seen to have a batch axis, which --batch-axis can name"
-    elif share < options.min_share - 1e-9:
-        refusal = (
-            f"only {share:.1%} of the estimated work can be placed, and --min-share asks for "
-            f"{options.min_share:.1%}: {_why(host)}"
-        )
+    narrowings = _narrowings(model, meta, placements, options, target) if cuts else {}
+    splits: Mapping[Cut, Sequence[Split]] = {}
+    if cuts and options.cores > 1:
+        wishes = options.shards, options.shard_policy
+        splits = choose_splits(model.label, placements, options.cores, *wishes)
     signatures = (*chosen, *bystanders)
-    named = tuple(signature.name for signature in signatures if signature.name)
     plan = Plan(
         model.label,
         options.target,
         options.count,
         _devices(options),
-        named,
-        clusters,
+        tuple(signature.name for signature in signatures if signature.name),
+        tuple(
+            _described(cluster, cut, narrowings.get(cut), splits.get(cut, ()))
+            for cluster, cut in zip(clusters, cuts, strict=True)
+        ),
         host,
         share,
-        tuple(notes),
-        refusal,
+        (),
+        None,
+        options.cores,
+        options.batching.sizes if options.batching else (),
     )
-    return Draft(plan, options, model, meta, signatures, tuple(placements), names, tags)
+    notes = [
+        f"signature {signature.name} shares rewritten tensors, so it is converted too"
+        for signature in bystanders
+    ]
+    notes += (*_notes(options, host), *_option_notes(options, plan, placements)) if cuts else ()
+    refusal = None
+    if not any(signature.outputs for signature in chosen):
+        refusal = "no outputs were found; name them with --outputs"
+    elif options.batching:
+        plain, _ = place(meta, chosen, steering, replace(target, replicas=None, batched=False))
+        obstacle = next(batching_obstacles(plain, placements), None)
+        refusal = obstacle and printable(f"requests cannot share a batch, as {obstacle}")
+    refusal = refusal or _refusal(options, plan, placements)
+    plan = replace(plan, notes=(*notes, *options.notes), refusal=refusal)
+    return Draft(
+        plan, options, model, meta, signatures, tuple(placements), names, tags, narrowings, splits
+    )
 
 
-def apply_conversion(draft: Draft) -> Model:
-    options, meta = draft.options, draft.meta
-    outline = partial(outline_clusters, meta, draft.signatures, draft.placements, draft.names)
-    if options.target == "tpu":
-        caller = call_on_tpu if options.count is None else call_on_tpu_replicas
-        meta = outline(partial(caller, options.metadata))
-    else:
-        devices = options.host_devices
-        key = _digest(draft.model, f"{options.selection} {devices} {draft.plan.clusters}")
-        calls = HostCaller(devices, key, Collectives(devices, key) if options.collectives else None)
-        writers = variable_writers(meta, serving_nodes(meta, draft.signatures))
-        meta = with_forgetting(outline(calls), calls.mirrors, writers)
-        meta = with_inlinable_callers(meta, draft.names.values())
-    return draft.model.with_metagraph(draft.meta, replace(meta, tags=draft.tags))
+def _refusal(options: ConvertOptions, plan: Plan, placements: Sequence[Placement]) -> str | None:
+    if not plan.clusters:
+        verb = "split over replicas" if (options.count or 1) > 1 else "placed"
+        refusal = f"nothing can be {verb} on the {options.target.upper()}: {_why(plan.host)}"
+        if any(p.splitting and not p.splitting.sources for p in placements):
+            refusal += "; no input was seen to have a batch axis, which --batch-axis can name"
+        return refusal
+    if plan.share < options.min_share - 1e-9:
+        return (
+            f"only {plan.share:.1%} of the estimated work can be placed, and --min-share asks for "
+            f"{options.min_share:.1%}: {_why(plan.host)}"
+        )
+    return None
+
+
+def _narrowings(
+    model: Model,
+    meta: MetaGraph,
+    placements: Sequence[Placement],
+    options: ConvertOptions,
+    target: Target,
+) -> dict[Cut, Narrowing]:
+    if not options.bfloat16:
+        return {}
+    patterns = Patterns("--keep-float32", options.keep_float32)
+
+    def is_kept(node: Node) -> bool:
+        return patterns.of_node(node) is not None or node.op in options.float32_ops
+
+    found = {
+        cut: narrow_cut(meta, placement, cut, target.device, is_kept)
+        for placement in placements
+        for cut in placement.cuts
+    }
+    patterns.require_used(
+        model.label, "node of a cluster; `graphpass plan --format json` lists them"
+    )
+    return found
+
+
+def _described(
+    cluster: Cluster, cut: Cut, narrowing: Narrowing | None, splits: Sequence[Split]
+) -> Cluster:
+    shards = tuple(Shard(weight.name, weight.shape, dimension) for weight, dimension in splits)
+    if narrowing is None:
+        return replace(cluster, shards=shards)
+    nodes = [name for name in cut.nodes if name in narrowing.nodes]
+    nodes += (f"{f} > {name}" for f, own in narrowing.functions.items() for name in sorted(own))
+    return replace(cluster, shards=shards, bfloat16=tuple(nodes), saved_bytes=narrowing.saved_bytes)
 
 
 def _target(model: Model, chosen: Sequence[Signature], options: ConvertOptions) -> Target:
@@ -121,9 +161,9 @@ def _target(model: Model, chosen: Sequence[Signature], options: ConvertOptions) 
             f"input; choose from {listed(known)}"
         )
     device = cast(Device, options.target.upper())
-    return Target(
-        device, options.count, axes, ALL_REDUCE_DTYPES if device == "TPU" else frozenset()
-    )
+    joins_inside = ALL_REDUCE_DTYPES if device == "TPU" else frozenset()
+    is_batched = options.batching is not None
+    return Target(device, options.count, axes, joins_inside, is_batched, options.soft_placement)
 
 
 def _devices(options: ConvertOptions) -> tuple[str, ...]:
@@ -142,7 +182,8 @@ def _notes(options: ConvertOptions, host: Sequence[HostGroup]) -> Iterator[str]:
             )
         if count and count > 1 and options.topology is None:
             yield f"with no --topology, the slice must have exactly {count} devices"
-        yield from (f"{p.attribute}: {p.message}" for p in options.metadata.problems())
+        problems = options.metadata.problems(serving=count is None)
+        yield from (f"{problem.attribute}: {problem.message}" for problem in problems)
     elif options.collectives and count and count > 1:
         yield (
             f"the runtime must have all {count} devices; with fewer, the collectives time out "
@@ -154,19 +195,29 @@ def _notes(options: ConvertOptions, host: Sequence[HostGroup]) -> Iterator[str]:
             "collective fails, the process must be restarted"
         )
     else:
-        yield f"the runtime needs {count} {kind} devices; with soft placement it makes do with fewer"
+        yield f"the runtime needs {count} {kind} devices, or soft placement to make do with fewer"
 
 
-def _digest(model: Model, choices: str) -> str:
-    """Sets a conversion apart from any other in the same process or on the same workers."""
-    digest = hashlib.sha256(choices.encode(errors="replace"))
-    digest.update(serialize(replace(model, text=False)))
-    # A checkpoint's index has a checksum of every weight.
-    files = checkpoint_files(model)
-    for path in [path for path in files if path.suffix == ".index"] or files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+def _option_notes(
+    options: ConvertOptions, plan: Plan, placements: Sequence[Placement]
+) -> Iterator[str]:
+    if batching := options.batching:
+        split = f"is split above {batching.largest:,} rows, and " if batching.splits else ""
+        yield f"a request {split}is refused above {batching.largest_request:,} rows"
+        if any(has_open_sizes(p, cut) for p in placements for cut in p.cuts):
+            yield (
+                "a cluster's inputs may differ in more than their batch size; concurrent requests "
+                "fail unless those sizes agree"
+            )
+    if options.bfloat16 and not any(cluster.bfloat16 for cluster in plan.clusters):
+        yield "nothing computes in bfloat16, as no cluster has a float32 product or convolution"
+    if options.cores > 1 and not any(cluster.shards for cluster in plan.clusters):
+        yield (
+            f"no weight can be split evenly over {options.cores} cores, so each core holds them "
+            "all; TF1 reference variables, and variables that a loop reads, are never split"
+        )
+    if options.cores > 1 and options.count is None and options.topology is None:
+        yield "with no --topology a v5e host is recorded, which the runtime replaces with its own"
 
 
 def _new_tags(model: Model, meta: MetaGraph) -> tuple[str, ...]:
@@ -178,6 +229,11 @@ def _new_tags(model: Model, meta: MetaGraph) -> tuple[str, ...]:
 
 def _require_convertible(model: Model, meta: MetaGraph, tags: tuple[str, ...]) -> None:
     if node := uses_tpu(meta):
+        if not formed_clusters(meta) and not is_tpu_op(node.op):
+            raise NotApplicableError(
+                f"{model.label} has no TPU op, yet node {printable(node.name)} is marked as part "
+                "of a TPU cluster; `graphpass lower` removes the mark"
+            )
         raise NotApplicableError(
             f"{model.label} is already converted for a TPU (see node {printable(node.name)}, a "
             f"{printable(node.op)}); convert the original, or `graphpass lower` this one first"

@@ -8,11 +8,13 @@ from typing import Any
 
 from graphpass.analysis.batch import BatchAxes
 from graphpass.analysis.selection import Selection
+from graphpass.analysis.sharding import Policy
 from graphpass.devices.assignment import assign_devices, load_assignment
 from graphpass.devices.hosts import replica_devices
 from graphpass.devices.metadata import DEPRECATED, ReplicateMetadata
-from graphpass.devices.topology import load_topology
+from graphpass.devices.topology import Topology, load_topology
 from graphpass.errors import OptionError, listed, printable
+from graphpass.passes.batching import Batching
 
 TARGETS = ("tpu", "cpu", "gpu")
 MAX_REPLICAS = 16_384
@@ -43,12 +45,20 @@ class ConvertOptions:
     min_share: float = 0.0
     replicas: int | None = None
     batch_axes: BatchAxes = field(default_factory=dict)
-    topology: str | os.PathLike[str] | None = None
+    topology: str | os.PathLike[str] | Topology | None = None
     device_assignment: str | os.PathLike[str] | None = None
     cores_per_replica: int | None = None
     tpu_metadata: Mapping[str, Any] = field(default_factory=dict)
     devices: tuple[str, ...] = ()
     collectives: bool = False
+    batching: Batching | None = None
+    bfloat16: bool = False
+    keep_float32: tuple[str, ...] = ()
+    float32_ops: frozenset[str] = frozenset()
+    shards: Mapping[str, int] = field(default_factory=dict)
+    shard_policy: Policy | None = None
+    soft_placement: bool = False
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
@@ -64,14 +74,36 @@ class ConvertOptions:
             "--device-assignment": self.device_assignment,
             "--cores-per-replica": self.cores_per_replica is not None,
             "--tpu-metadata": self.tpu_metadata,
+            "--shard": self.shards,
+            "--soft-placement": self.soft_placement,
         }
         for_hosts = {"--devices": self.devices, "--collectives": self.collectives}
         for flag, value in (for_hosts if self.target == "tpu" else for_tpu).items():
             if value:
                 raise OptionError(f"{flag} does not apply to --target {self.target}; leave it out")
-        for flag, value in {**for_tpu, "--batch-axis": self.batch_axes}.items():
-            if value and flag != "--tpu-metadata" and self.count is None:
+        if self.cores_per_replica is not None and self.cores_per_replica < 1:
+            raise OptionError(f"--cores-per-replica is {self.cores_per_replica}; give 1 or more")
+        replicated = {
+            "--topology": self.topology and self.cores_per_replica is None,
+            "--batch-axis": self.batch_axes and self.batching is None,
+        }
+        for flag, value in replicated.items():
+            if value and self.count is None:
                 raise OptionError(f"{flag} belongs to the replicated form; add --replicas N")
+        if self.keep_float32 and not self.bfloat16:
+            raise OptionError("--keep-float32 makes exceptions to --bfloat16; add that flag")
+        if self.shards and self.cores == 1:
+            raise OptionError("--shard splits weights over cores; add --cores-per-replica K")
+        if self.batching and self.collectives:
+            raise OptionError(
+                "--batch-sizes is for concurrent requests, under which --collectives are not "
+                "safe; leave one out"
+            )
+
+    @property
+    def cores(self) -> int:
+        """How many cores each replica has."""
+        return self.metadata.num_cores_per_replica if self.target == "tpu" else 1
 
     @property
     def count(self) -> int | None:
@@ -88,12 +120,16 @@ class ConvertOptions:
     @cached_property
     def metadata(self) -> ReplicateMetadata:
         """The attributes of each TPU cluster."""
-        metadata = ReplicateMetadata(num_replicas=self.replicas or 1)
-        cores = 1 if self.cores_per_replica is None else self.cores_per_replica
-        if self.topology is None and (self.device_assignment or cores != 1):
+        metadata = ReplicateMetadata(
+            num_replicas=self.replicas or 1, allow_soft_placement=self.soft_placement
+        )
+        cores = self.cores_per_replica or 1
+        if not self.replicas and not self.device_assignment:
+            metadata = _serving_on(metadata, self.topology, cores) if cores > 1 else metadata
+        elif self.topology is None and (self.device_assignment or cores != 1):
             flag = "--device-assignment" if self.device_assignment else "--cores-per-replica"
             raise OptionError(f"{flag} needs --topology, such as v5e-8, to find its cores in")
-        if self.topology is not None and self.device_assignment:
+        elif self.topology is not None and self.device_assignment:
             assignment = load_assignment(self.device_assignment, load_topology(self.topology))
             for noun, asked, has in (
                 ("replicas", self.replicas, assignment.replicas),
@@ -113,8 +149,23 @@ class ConvertOptions:
         )
         for key, value in self.tpu_metadata.items():
             metadata = _with_attribute(metadata, key, value)
-        metadata.attrs()
+        metadata.attrs(serving=not self.replicas and not self.device_assignment)
         return metadata
+
+
+def _serving_on(
+    metadata: ReplicateMetadata, given: str | os.PathLike[str] | Topology | None, cores: int
+) -> ReplicateMetadata:
+    """TPUPartitionedCall picks the cores itself, on one host, and swaps in the real topology."""
+    topology = load_topology(given or ("v5e-4" if cores <= 4 else "v5e-8"))
+    hosts = {topology.host_of(core) for core in topology.cores}
+    if len(hosts) > 1 or cores > len(topology.cores):
+        has = f"{len(hosts)} hosts" if len(hosts) > 1 else f"{len(topology.cores)} cores"
+        raise OptionError(
+            f"the serving form needs its {cores} cores on one host, and {topology} has {has}; "
+            "choose another --topology, or add --replicas 1"
+        )
+    return replace(metadata, num_cores_per_replica=cores, topology=topology.serialize())
 
 
 def _with_attribute(metadata: ReplicateMetadata, key: str, value: Any) -> ReplicateMetadata:

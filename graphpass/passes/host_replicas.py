@@ -1,13 +1,15 @@
 """The replicated form for CPUs, GPUs and workers: one function, called once on each device."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from graphpass.analysis.clusters import Cut
+from graphpass.analysis.weights import is_weight
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.passes.collectives import Collectives
-from graphpass.passes.mirrors import Mirrors, add_call, is_weight
+from graphpass.passes.mirrors import Mirrors, add_call
 from graphpass.passes.outline import Call, CallSite
 from graphpass.passes.replica_body import ReplicaBody, Tally
 from graphpass.passes.replicate import PLAIN_JOINS, Replication
@@ -15,18 +17,23 @@ from graphpass.passes.replicate import PLAIN_JOINS, Replication
 
 @dataclass
 class HostCaller:
-    """Builds the calls of every cluster of one model; `key` is a digest of that model."""
+    """Builds the calls of every cluster of one model; `key` is a digest of that model.
+
+    `narrowed` has the variables that each cluster reads as bfloat16.
+    """
 
     devices: Sequence[str]
     key: str
     collectives: Collectives | None
-    mirrors: list[Mirrors] = field(default_factory=list)
+    narrowed: Mapping[Cut, Sequence[Ref]]
+    mirrors: list[Mirrors]
 
     def __call__(self, at: CallSite) -> Call:
         site, cut = at.placement.site, at.cut
         host = Replication(at, len(self.devices))
         weights = [r for r in cut.inputs if is_weight(site, r) and not at.placement.rows(r)]
-        mirrors = Mirrors(at.placement, at.name, self.key, weights, self.devices)
+        narrowed = set(self.narrowed.get(cut, ()))
+        mirrors = Mirrors(at.placement, at.name, self.key, weights, self.devices, narrowed)
         waits, functions = list(at.controls), list[Graph]()
         if weights:
             ready, functions = mirrors.ensure(at.builder.within("weights"))

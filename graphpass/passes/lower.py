@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from graphpass.analysis.cost import CONTRACTION_OPS
 from graphpass.devices.clusters import (
     CLUSTER_ATTR,
     REPLICATION_ATTR,
@@ -12,7 +13,7 @@ from graphpass.devices.clusters import (
     uses_tpu,
 )
 from graphpass.errors import NotApplicableError, printable
-from graphpass.ir import Graph, MetaGraph, Model, Node, make_node
+from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
 from graphpass.ir.tensors import make_constant
 from graphpass.passes.unroll_replicas import CROSS_REPLICA_OPS, unroll_replicas
@@ -30,8 +31,8 @@ _COMPILED = "shows that the TPU runtime has already compiled this graph; lower t
 def lower_model(model: Model, only: Collection[MetaGraph] = ()) -> Model:
     """`model` with every TPU construct emulated by plain ops, and without the `tpu` tag.
 
-    `only` limits it to some MetaGraphs. One whose tags would then equal another's is tagged `lowered` instead. Raises
-    NotApplicableError for what cannot be emulated.
+    `only` limits it to some MetaGraphs. One whose tags would then equal another's is tagged
+    `lowered` instead. Raises NotApplicableError for what cannot be emulated.
     """
     metas = []
     for meta in model.metagraphs:
@@ -85,6 +86,8 @@ def _lower_graph(graph: Graph) -> Graph:
             node = replace(new, controls=node.controls, origin=node.origin)
         elif cluster_of(node) is not None or "TPU" in node.device.upper():
             node = replace(node, device="")
+        if node.op in CONTRACTION_OPS and node.attr("T") == dtypes.BFLOAT16:
+            node = _summed_in_float32(node.without_attrs(*_TPU_ATTRS), builder.within(node.name))
         nodes.append(node.without_attrs(*_TPU_ATTRS))
     if all(new is old for new, old in zip(nodes, graph.nodes.values(), strict=True)):
         return graph
@@ -101,6 +104,19 @@ def _lower_graph(graph: Graph) -> Graph:
         for name, node in lowered.nodes.items()
         if name not in gone
     )
+
+
+def _summed_in_float32(node: Node, builder: Builder) -> Node:
+    """A TPU multiplies bfloat16 and adds in float32. Some CPU kernels would add in bfloat16."""
+    narrow, wide = dtypes.BFLOAT16, dtypes.FLOAT32
+    inputs = tuple(
+        builder.add("Cast", ref, SrcT=narrow, DstT=wide) if dtype == narrow else ref
+        for ref, dtype in zip(node.inputs, node.input_dtypes(), strict=False)
+    )
+    name = builder.names.fresh(f"{builder.scope}float32")
+    builder.nodes.append(replace(node.with_attrs(T=wide), name=name, inputs=inputs, origin=None))
+    rounded = make_node(node.name, "Cast", [Ref(name)], SrcT=wide, DstT=narrow)
+    return replace(rounded, origin=node.origin)
 
 
 def _plain_call(node: Node, _: Builder) -> Node:

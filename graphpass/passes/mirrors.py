@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from graphpass.analysis.placement import Placement
-from graphpass.analysis.sites import Site
 from graphpass.analysis.weights import weight_shape
 from graphpass.devices.hosts import task_of
 from graphpass.ir import Graph, MetaGraph, Node, Ref
@@ -19,14 +18,6 @@ from graphpass.ir.edit import Builder, Names
 from graphpass.schema import dtypes
 
 _PACK_BYTES = 2**28
-
-
-def is_weight(site: Site, ref: Ref) -> bool:
-    """Whether a cluster's input is a read-only variable, a read of one, or a captured constant."""
-    node = site.graph.nodes[ref.node]
-    while node.op == "Identity" and not node.controls and Ref(node.name) not in site.fed:
-        node = site.graph.nodes[node.inputs[0].node]
-    return node.name in site.read_only and Ref(node.name) not in site.fed
 
 
 def add_call(

@@ -1,6 +1,6 @@
 """Take clusters out of their sites, and put in their place whatever calls them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -83,16 +83,37 @@ def outline_clusters(
     return without_orphans(meta, meta.with_graphs(graphs))
 
 
-def moved_nodes(graph: Graph, cut: Cut, outside: Mapping[Ref, Ref]) -> list[Node]:
+def moved_nodes(placement: Placement, cut: Cut, outside: Mapping[Ref, Ref]) -> list[Node]:
     """A cluster's nodes as they stand in its function, reading `outside` for its inputs."""
-    members = set(cut.nodes)
-    return [
+    graph, members = placement.site.graph, set(cut.nodes)
+    nodes = [
         replace(
             rewired(node, lambda ref: outside.get(ref, ref), lambda c: [c] if c in members else []),
             device="",
             origin=node.origin or Origin(graph.name, node.name),
         ).without_attrs("_class")
         for node in (graph.nodes[name] for name in cut.nodes)
+    ]
+    return _marked_for_host(nodes, placement.outside) if placement.outside else nodes
+
+
+def _marked_for_host(nodes: Sequence[Node], chosen: Collection[str]) -> list[Node]:
+    """Each trip to the host gets a name, as no path may leave one and come back to it."""
+    trips: dict[str, int] = {}
+    for node in nodes:
+        trips[node.name] = max(
+            (
+                trips[name] + (name in chosen and node.name not in chosen)
+                for name in node.predecessors()
+                if name in trips
+            ),
+            default=0,
+        )
+    return [
+        node.with_attrs(_xla_outside_compilation=f"host_{trips[node.name]}")
+        if node.name in chosen
+        else node
+        for node in nodes
     ]
 
 

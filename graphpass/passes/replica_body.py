@@ -45,7 +45,7 @@ class ReplicaBody:
 
     def add(self, cut: Cut, outside: Mapping[Ref, Ref]) -> None:
         splitting = self.placement.splitting
-        for node in moved_nodes(self.placement.site.graph, cut, outside):
+        for node in moved_nodes(self.placement, cut, outside):
             change = splitting and splitting.changes.get(node.name)
             if splitting is not None:
                 # They may hold the size of the whole batch.

@@ -1,4 +1,4 @@
-"""The nodes that make a group of ops a TPU cluster, as `tf.compat.v1.tpu.replicate` lays them out."""
+"""The nodes that make ops a TPU cluster, laid out as by `tf.compat.v1.tpu.replicate`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +23,10 @@ class TpuFunction:
             "TPUReplicateMetadata", controls=[self._pivot], **metadata, **self._mark
         ).node
         self._inputs = 0
+        is_spmd = (
+            metadata.get("use_spmd_for_xla_partitioning") and "num_cores_per_replica" in metadata
+        )
+        self._output_core = "" if is_spmd else "/device:TPU_REPLICATED_CORE:0"
 
     def input(self, name: str, dtype: int, *, shared: bool = False) -> Ref:
         """Add an argument for each replica, or one for all, and return what the body reads."""
@@ -57,7 +61,7 @@ class TpuFunction:
             if inside.isdisjoint(node.predecessors()):
                 node = replace(node, controls=(self._metadata,))
             self.builder.nodes.append(node.with_attrs(**self._mark))
-        frame, core = self._frame, self._frame.within("output", "/device:TPU_REPLICATED_CORE:0")
+        frame, core = self._frame, self._frame.within("output", self._output_core)
         ran = frame.add("NoOp", controls=[self._pivot], **self._mark).node
         frame.add(
             "TPUCompilationResult", controls=[self._metadata], _tpu_compilation_status=self.name

@@ -11,10 +11,10 @@ def call_on_tpu(metadata: ReplicateMetadata, at: CallSite) -> Call:
     graph, cut = at.placement.site.graph, at.cut
     takes = [dtypes.base(graph.dtype(ref)) for ref in cut.inputs]
     gives = [graph.dtype(ref) for ref in cut.outputs]
-    function = TpuFunction(at.name, cut.nodes, metadata.attrs())
+    function = TpuFunction(at.name, cut.nodes, metadata.attrs(serving=True))
     outside = {ref: function.input(ref.node, t) for ref, t in zip(cut.inputs, takes, strict=True)}
     body = function.finish(
-        moved_nodes(graph, cut, outside), list(zip(cut.outputs, gives, strict=True))
+        moved_nodes(at.placement, cut, outside), list(zip(cut.outputs, gives, strict=True))
     )
     call = at.builder.add(
         "TPUPartitionedCall",

@@ -5,25 +5,26 @@ from collections.abc import Iterator
 
 from graphpass.analysis.plan import Cluster, HostGroup, Plan, Tensor
 from graphpass.errors import listed
-from graphpass.render.words import counted, first, joined, percent, tally, typed
+from graphpass.render.words import counted, first, in_bytes, joined, percent, tally, typed
 
 
 def plan_text(plan: Plan, *, brief: bool = False) -> str:
     """With `brief`, the host's nodes are counted by reason but not named."""
     copies = f" in {counted(plan.replicas, 'replica')}" if plan.replicas else ""
+    clusters = f"{counted(len(plan.clusters), 'cluster')} for the {plan.target.upper()}"
+    cores = f" of {plan.cores_per_replica} cores" if plan.cores_per_replica > 1 else ""
     lines = [
-        f"{plan.model}: {counted(len(plan.clusters), 'cluster')} for the {plan.target.upper()}{copies}, "
+        f"{plan.model}: {clusters}{copies or (cores and ' on a replica')}{cores}, "
         f"with {percent(plan.share)} of the estimated work"
     ]
     if plan.devices:
         lines.append(f"devices: {listed(plan.devices)}")
-    clusters = [list(_cluster_lines(cluster)) for cluster in plan.clusters[:20]]
-    lines += [line for cluster in clusters for line in ("", *cluster)]
-    if len(plan.clusters) > len(clusters):
-        lines += [
-            "",
-            f"and {len(plan.clusters) - len(clusters)} more; --format json lists them all",
-        ]
+    if plan.batch_sizes:
+        lines.append(f"batch sizes: {', '.join(map(str, plan.batch_sizes))}")
+    shown = plan.clusters[:20]
+    lines += [line for cluster in shown for line in ("", *_cluster_lines(cluster))]
+    if len(plan.clusters) > len(shown):
+        lines += ["", f"and {len(plan.clusters) - len(shown)} more; --format json lists them all"]
     if plan.host:
         lines += ["", "on the host"]
     for group in plan.host:
@@ -46,6 +47,14 @@ def _cluster_lines(cluster: Cluster) -> Iterator[str]:
         yield f"  reads  {counted(len(cluster.variables), 'variable')}"
     if cluster.reductions:
         yield from first(list(cluster.reductions), 5, "  joins  ")
+    if cluster.bfloat16:
+        saved = f"its weights take {in_bytes(cluster.saved_bytes)} less HBM"
+        yield f"  bfloat16 in {counted(len(cluster.bfloat16), 'node')}; {saved}"
+    shards = [f"{s.weight} {list(s.shape)}, on dimension {s.dimension}" for s in cluster.shards]
+    yield from first(shards, 5, "  shards ")
+    yield from first(
+        [f"{name}, outside-compiled" for name in cluster.outside_compiled], 5, "  host   "
+    )
     if cluster.after:
         path = (
             cluster.after
@@ -58,7 +67,8 @@ def _cluster_lines(cluster: Cluster) -> Iterator[str]:
 def _host_lines(group: HostGroup, brief: bool) -> Iterator[str]:
     share = f", {percent(group.share)} of the work" if group.share else ""
     ops = tally(dict(Counter(node.op for node in group.nodes).most_common()), 4)
-    yield f"  {group.reason} ({counted(len(group.nodes), 'node')}{share}): {ops if brief else group.explanation}"
+    size = counted(len(group.nodes), "node")
+    yield f"  {group.reason} ({size}{share}): {ops if brief else group.explanation}"
     if not brief:
         nodes = [f"{n.op} {n.name}{f': {n.detail}' if n.detail else ''}" for n in group.nodes]
         yield from first(nodes, 4, "    ")

@@ -20,6 +20,8 @@ def verification_text(v: Verification) -> str:
     for cluster in dict.fromkeys(check.cluster for check in v.cluster_checks):
         phrases = dict.fromkeys(_phrase(c) for c in v.cluster_checks if c.cluster == cluster)
         lines.append(f"cluster {cluster}: {'; '.join(phrases)}")
+    if v.tolerance:
+        lines.append(f"tolerance {v.tolerance}")
     if first := v.first_difference:
         where = f" in function {first.function}" if first.function else ""
         lines.append(f"first difference: {first.tensor} ({first.op}){where} {first.problem}")
@@ -43,7 +45,9 @@ def _comparison_lines(comparison: Comparison) -> Iterator[str]:
         yield f"  {comparison.problem}"
     width = max((len(output.name) for output in comparison.outputs), default=0)
     for output in comparison.outputs:
-        yield f"  {output.name:{width}}  {_outcome(output)}"
+        share = output.top1_agreement
+        top = "" if share is None else f"; top-1 agreement {share:.1%}"
+        yield f"  {output.name:{width}}  {_outcome(output)}{top}"
 
 
 def _outcome(output: OutputComparison) -> str:
@@ -51,7 +55,7 @@ def _outcome(output: OutputComparison) -> str:
         return "not repeatable"
     absolute, relative = output.max_abs_error, output.max_rel_error
     if output.status == "equal" and not absolute:
-        return "identical"
+        return "mostly equal" if absolute is None else "identical"
     if absolute is None:
         return str(output.problem)
     if output.status == "equal":

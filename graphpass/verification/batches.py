@@ -2,7 +2,7 @@
 
 from graphpass.devices.clusters import tpu_clusters
 from graphpass.devices.hosts import REPLICA_ATTR, replica_calls
-from graphpass.ir import MetaGraph, Node
+from graphpass.ir import MetaGraph, Node, make_node
 
 DEFAULT_BATCHES = (1, 2, 5)
 # Beyond this a CPU would take too long, and the user can still ask with --test-batches.
@@ -30,3 +30,19 @@ def batching_ops(meta: MetaGraph) -> list[Node]:
 def _number(node: Node, name: str) -> int:
     value = node.attr(name)
     return value if isinstance(value, int) else 0
+
+
+def without_batching(meta: MetaGraph) -> MetaGraph:
+    """`meta` with a plain call for each batching op, so that the tensors inside can be read."""
+
+    def called(node: Node) -> Node:
+        if node.op != "BatchFunction":
+            return node
+        call = make_node(node.name, "StatefulPartitionedCall", node.inputs, controls=node.controls)
+        return call.with_attrs(f=node.attr("f"), Tin=node.input_dtypes(), Tout=node.output_dtypes())
+
+    return meta.with_graphs(
+        graph.with_nodes(map(called, graph.nodes.values()))
+        for graph in meta.graphs()
+        if any(node.op == "BatchFunction" for node in graph.nodes.values())
+    )

@@ -1,7 +1,7 @@
 """Deciding whether two tensors are the same."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,23 +18,54 @@ _RTOL = {
 }
 # The default atol, as a share of the default rtol at the tensor's typical magnitude.
 _ATOL_SHARE = 0.1
+# After bfloat16 sums, an element's error follows the size of its terms and not its own. So the
+# default atol is then this share of the tensor's largest magnitude.
+BFLOAT16_ATOL_SHARE = 0.05
+BFLOAT16_RTOL = _RTOL["bfloat16"]
+# Rounding may turn a near tie, so this share of an integer, boolean or string output must agree.
+BFLOAT16_AGREEMENT = 0.8
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default."""
+    """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default.
+
+    `bfloat16` says that only the second model computes in that type.
+    """
 
     rtol: float | None = None
     atol: float | None = None
+    bfloat16: bool = False
+
+    def __str__(self) -> str:
+        if not self.bfloat16:
+            rtol, atol = (f"{v:g}" if v is not None else "by dtype" for v in (self.rtol, self.atol))
+            return f"rtol {rtol}, atol {atol}"
+        rtol = f"{BFLOAT16_RTOL if self.rtol is None else self.rtol:g}"
+        share = f"{self.atol_share:.2%} of each output's largest magnitude"
+        return (
+            f"for bfloat16: rtol {rtol}, atol {share if self.atol is None else f'{self.atol:g}'}; "
+            f"{BFLOAT16_AGREEMENT:.0%} of each discrete output must agree"
+        )
+
+    @property
+    def atol_share(self) -> float:
+        """A stricter rtol tightens the default atol in proportion."""
+        return BFLOAT16_ATOL_SHARE * min(1 if self.rtol is None else self.rtol / BFLOAT16_RTOL, 1)
 
 
 @dataclass(frozen=True)
 class Gap:
-    """How far apart two tensors are. `problem` is None when they pass."""
+    """How far apart two tensors are. `problem` is None when they pass.
+
+    Under a bfloat16 tolerance, `agreeing` of its `choices` (see `_choices`) are the same.
+    """
 
     problem: str | None = None
     absolute: float | None = None
     relative: float | None = None
+    agreeing: int = 0
+    choices: int = 0
 
 
 def compare(before: Value, after: Value | None, tolerance: Tolerance, scale: float = 0.0) -> Gap:
@@ -50,11 +81,23 @@ def compare(before: Value, after: Value | None, tolerance: Tolerance, scale: flo
     if before.array.shape != after.array.shape:
         return Gap(f"has shape {list(after.array.shape)}, not {list(before.array.shape)}")
     if is_inexact(before):
-        return _compare_inexact(before, after, tolerance, scale)
-    unequal = np.asarray(before.array != after.array)
-    if not unequal.any():
-        return Gap(None, 0.0, 0.0)
-    return Gap(_describe(unequal, int(unequal.argmax()), before.array, after.array))
+        gap = _compare_inexact(before, after, tolerance, scale)
+    elif (unequal := np.asarray(before.array != after.array)).any():
+        gap = Gap(_describe(unequal, int(unequal.argmax()), before.array, after.array))
+    else:
+        gap = Gap(None, 0.0, 0.0)
+    if not tolerance.bfloat16:
+        return gap
+    same = np.asarray(_choices(before) == _choices(after))
+    return replace(gap, agreeing=int(same.sum()), choices=same.size)
+
+
+def _choices(value: Value) -> Array:
+    """What a caller would decide by: a discrete value itself, or the top class of each row."""
+    if not is_inexact(value):
+        return value.array
+    has_classes = value.array.ndim > 1 and value.array.shape[-1] > 1
+    return np.asarray(value.array.argmax(-1)) if has_classes else np.empty(0)
 
 
 def is_inexact(value: Value) -> bool:
@@ -89,10 +132,12 @@ def _compare_inexact(before: Value, after: Value, tolerance: Tolerance, scale: f
     if broken.any():
         return Gap(_describe(broken, int(broken.argmax()), before.array, after.array))
 
-    default = _RTOL.get(before.dtype, 0.0)
+    default = BFLOAT16_RTOL if tolerance.bfloat16 else _RTOL.get(before.dtype, 0.0)
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = tolerance.atol
-    if atol is None:
+    if atol is None and tolerance.bfloat16:
+        atol = tolerance.atol_share * max(scale, float(np.abs(old[finite]).max(initial=0.0)))
+    elif atol is None:
         atol = _ATOL_SHARE * min(default, rtol) * max(scale, _median_magnitude(old))
     with np.errstate(all="ignore"):
         error = np.where(finite, np.abs(new - old), 0.0)

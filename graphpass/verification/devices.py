@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from graphpass.devices.hosts import REPLICA_ATTR, HostDevice, parse_device, replica_calls
 from graphpass.errors import NotApplicableError
@@ -50,7 +51,7 @@ def placement_checks(meta: MetaGraph, ran: Mapping[str, str]) -> Iterator[Cluste
     seen: dict[tuple[str, ...], Counter[str]] = {_ending(call): Counter() for call in calls}
     for name, device in ran.items():
         parts = name.split("/")
-        for pair in zip(parts, parts[1:], strict=False):
+        for pair in pairwise(parts):
             if pair in seen:
                 seen[pair][device] += 1
     clusters: dict[str, list[Node]] = {}
@@ -75,7 +76,7 @@ def _faults(counts: Mapping[Node, Counter[str]]) -> Iterator[str]:
         # A GPU leaves some integer ops to its host, so the commonest device counts.
         ((device, _),) = devices.most_common(1)
         if not _is_named_by(device, call.device):
-            yield f"replica {replica} ran on {device}, not on {call.device or 'a device of its own'}"
+            yield f"replica {replica} ran on {device}, not on {call.device or 'its own device'}"
         elif taken.setdefault(device, replica) != replica:
             yield f"replicas {taken[device]} and {replica} both ran on {device}"
 

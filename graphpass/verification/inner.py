@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from graphpass.analysis.flow import Tensor
 from graphpass.devices.clusters import tpu_clusters
 from graphpass.ir import ARG, MetaGraph, Origin
-from graphpass.runtime import ChildError
-from graphpass.verification.compare import Gap, compare
+from graphpass.runtime import ChildError, Value
+from graphpass.verification.compare import Gap, compare, is_inexact
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.pairing import counterparts
 from graphpass.verification.probes import read_tensors, readable_tensors
@@ -81,7 +81,15 @@ def _paired_gaps(
         new_values = read_tensors(after, trial, list(pairs.values()), options.timeout)
     except ChildError:
         return {}
+    if options.bfloat16:
+        # A rounded tensor has another type, and may turn the near ties in what follows from it.
+        pairs = {t: new for t, new in pairs.items() if is_inexact(old_values[t])}
+        new_values = {t: _widened(value) for t, value in new_values.items()}
     return {t: compare(old_values[t], new_values[pairs[t]], options.tolerance) for t in pairs}
+
+
+def _widened(value: Value) -> Value:
+    return Value("float32", value.array) if value.dtype == "bfloat16" else value
 
 
 def _by_key(

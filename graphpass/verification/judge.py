@@ -1,9 +1,17 @@
 """Replaying trials on a model, and comparing two sets of answers."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from graphpass.runtime import ChildError, ChildLostError, Loader
-from graphpass.verification.compare import Gap, Tolerance, compare, typical_magnitude
+from graphpass.verification.compare import (
+    BFLOAT16_AGREEMENT,
+    Gap,
+    Tolerance,
+    compare,
+    is_inexact,
+    typical_magnitude,
+)
 from graphpass.verification.ports import Feed
 from graphpass.verification.result import OutputComparison
 from graphpass.verification.search import Trial
@@ -53,7 +61,21 @@ def gaps(
         own = [(t, old[key], new.get(key)) for t, old, new in pairs if t.entry == entry]
         scale = typical_magnitude(old for _, old, _ in own)
         found[entry, key] = {t: compare(old, new, tolerance, scale) for t, old, new in own}
+        if (
+            not is_inexact(own[0][1])
+            and (agreement(found[entry, key].values()) or 0) >= BFLOAT16_AGREEMENT
+        ):
+            found[entry, key] = {
+                trial: replace(gap, problem=None) if gap.choices else gap
+                for trial, gap in found[entry, key].items()
+            }
     return found
+
+
+def agreement(own: Collection[Gap]) -> float | None:
+    """The share of an output's choices that the models agree on; None where it makes none."""
+    choices = sum(gap.choices for gap in own)
+    return sum(gap.agreeing for gap in own) / choices if choices else None
 
 
 def failing(found: Mapping[Output, Mapping[Trial, Gap]]) -> set[Output]:
@@ -85,7 +107,7 @@ def summary(key: str, dtype: str, own: Sequence[Gap], *, repeatable: bool) -> Ou
         return OutputComparison(key, dtype, "unrepeatable")
     absolute, relative = _worst([g.absolute for g in own]), _worst([g.relative for g in own])
     return OutputComparison(
-        key, dtype, "different" if problem else "equal", absolute, relative, problem
+        key, dtype, "different" if problem else "equal", absolute, relative, problem, agreement(own)
     )
 
 

@@ -37,6 +37,7 @@ class VerifyOptions:
     timeout: float = DEFAULT_TIMEOUT
     master: str | None = None
     save_feed: str | os.PathLike[str] | None = None
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
         for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
@@ -53,4 +54,4 @@ class VerifyOptions:
 
     @property
     def tolerance(self) -> Tolerance:
-        return Tolerance(self.rtol, self.atol)
+        return Tolerance(self.rtol, self.atol, self.bfloat16)

@@ -22,6 +22,8 @@ class OutputComparison:
     `max_abs_error` and `max_rel_error` are the `atol` and the `rtol` that would each have passed
     alone; None where no tolerance would. `problem` says why a "different" output differs. An
     "unrepeatable" one differs between two runs of BEFORE, so its values prove nothing.
+    `top1_agreement` is set where only AFTER computes in bfloat16: the share of rows whose largest
+    element keeps its place, or for an output that is not a float, of elements that are equal.
     """
 
     name: str
@@ -30,6 +32,7 @@ class OutputComparison:
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     problem: str | None = None
+    top1_agreement: float | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ class Verification:
     """The verdict on two models, and its evidence.
 
     `reason` explains every verdict but "equal". `emulated` says that a TPU model was lowered and
-    run on the CPU. `saved_feed` is an .npz file that reproduces a mismatch.
+    run on the CPU. `saved_feed` is an .npz file that reproduces a mismatch. `tolerance` states
+    the wider one that applies where only AFTER computes in bfloat16, and is otherwise None.
     """
 
     verdict: Verdict
@@ -87,3 +91,4 @@ class Verification:
     cluster_checks: tuple[ClusterCheck, ...] = ()
     first_difference: FirstDifference | None = None
     saved_feed: str | None = None
+    tolerance: str | None = None

@@ -11,6 +11,7 @@ from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.schema import dtypes
 from graphpass.schema.kernels import kernel_constraints
 from graphpass.verification import excerpts
+from graphpass.verification.batches import without_batching
 from graphpass.verification.probes import read_tensors, readable_tensors
 from graphpass.verification.result import ClusterCheck
 from graphpass.verification.search import Trial
@@ -41,6 +42,7 @@ def check_compilation(
 ) -> list[ClusterCheck]:
     """Give each cluster to the bridge, then to XLA with the shapes that a trial brings to it."""
     clusters = formed_clusters(meta)
+    lowered = lowered.with_meta(without_batching(lowered.meta))
     observed = _observe(clusters, lowered, trials, timeout)
     checks = []
     for cluster, shapes in zip(clusters, observed, strict=True):

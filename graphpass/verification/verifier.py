@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from graphpass.analysis.cost import CONTRACTION_OPS
 from graphpass.analysis.wiring import formed_clusters
 from graphpass.devices.clusters import uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError, listed
 from graphpass.ir import Model
 from graphpass.runtime import ChildError, warm_up
+from graphpass.schema.dtypes import BFLOAT16
 from graphpass.verification import given, inner, sides
 from graphpass.verification.batches import batching_ops, telling_batches
 from graphpass.verification.devices import placement_checks
@@ -63,7 +65,11 @@ def verify_models(
     if failure := _failed_check(checks):
         return Verification("different", failure, cluster_checks=tuple(checks))
     warm_up()
-    options = replace(options, test_batches=options.test_batches or telling_batches(new.meta))
+    options = replace(
+        options,
+        test_batches=options.test_batches or telling_batches(new.meta),
+        bfloat16=_bfloat16_products(new) > _bfloat16_products(old),
+    )
     try:
         pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
@@ -77,6 +83,7 @@ def verify_models(
         emulated=bool(run.comparisons and (uses_tpu(old.meta) or uses_tpu(new.meta))),
         comparisons=tuple(run.comparisons),
         cluster_checks=tuple(run.checks),
+        tolerance=str(options.tolerance) if options.bfloat16 else None,
     )
 
 
@@ -219,6 +226,12 @@ class _Run:
             if mismatch := self._cluster_mismatch(name):
                 return mismatch
         reasons = [*doubts.values(), *narrowed_inputs(self.before.entries, self.after.entries)]
+        reasons += dict.fromkeys(
+            f"output {o.name} agrees in only {o.top1_agreement:.1%} of its elements"
+            for comparison in self.comparisons
+            for o in comparison.outputs
+            if o.status == "equal" and o.max_abs_error is None and o.top1_agreement is not None
+        )
         if changed := changed_weights(self.before, self.after, self.options.timeout):
             reasons.append(f"no feed showed a difference, although {listed(changed, 3)} changed")
         return Verification("weak", "; ".join(reasons)) if reasons else Verification("equal")
@@ -262,6 +275,14 @@ class _Run:
         except OSError as error:
             self.notes.append(f"the feed could not be saved: {error}")
             return None
+
+
+def _bfloat16_products(subject: Subject) -> bool:
+    """Whether a matrix product, a convolution or an embedding lookup is in bfloat16."""
+    return any(
+        (node.op in CONTRACTION_OPS or "Gather" in node.op) and BFLOAT16 in node.output_dtypes()
+        for _, node in subject.nodes()
+    )
 
 
 def _failed_check(checks: list[ClusterCheck]) -> str | None:

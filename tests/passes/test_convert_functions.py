@@ -59,9 +59,11 @@ def test_the_text_model_keeps_only_text_handling_on_the_host(sentiment, tmp_path
 def test_both_loaders_see_the_rewrite(tf, sentiment, tmp_path):
     graphpass.convert(sentiment, output=tmp_path / "tpu", verify=False)
     for loaded in (v1_loaded, v2_loaded):
-        with loaded(tf, tmp_path / "tpu", ["serve", "tpu"]) as answer:
-            with pytest.raises(tf.errors.OpError, match="TPU"):
-                answer("serving_default", text=[b"good"])
+        with (
+            loaded(tf, tmp_path / "tpu", ["serve", "tpu"]) as answer,
+            pytest.raises(tf.errors.OpError, match="TPU"),
+        ):
+            answer("serving_default", text=[b"good"])
 
 
 def test_converting_needs_no_tensorflow_and_gives_equal_bytes(sentiment, tmp_path):

@@ -69,7 +69,7 @@ def test_eight_threads_with_failing_requests_get_no_wrong_row(tf, tmp_path, pyte
 @pytest.mark.parametrize("use_resource", [True, False])
 def test_weights_are_sent_once_and_again_after_they_change(tf, use_resource):
     v1 = tf.compat.v1
-    with v1_graph(tf) as graph:
+    with v1_graph(tf):
         kernel = v1.Variable(KERNEL, use_resource=use_resource, name="kernel")
         tf.matmul(v1.placeholder(tf.float32, [None, 4], "x"), kernel, name="y")
         v1.global_variables_initializer()

@@ -54,7 +54,11 @@ class Source(NamedTuple):
 class Splitting:
     """How replicas hold each tensor of a site, provided that its sources share one batch size."""
 
+    fixed: int | None = None
+    """The batch size, if the inputs declare one."""
     rows: dict[Ref, Rows] = field(default_factory=dict)
+    leading: set[Ref] = field(default_factory=set)
+    """The split tensors with exactly one entry for each example, along their first axis."""
     counts: set[str] = field(default_factory=set)
     """The nodes whose values hold the batch size. They never cross a cluster's boundary."""
     changes: dict[str, Reduction | Resized] = field(default_factory=dict)
@@ -102,7 +106,7 @@ def split_site(
             break
         choices = choices | wishes
         stated |= dict.fromkeys(wishes)
-    return sweep.found
+    return replace(sweep.found, fixed=fixed)
 
 
 def _choose_inputs(
@@ -209,6 +213,8 @@ class _Sweep:
             else:
                 found.counts.add(node.name)
         found.rows.update((r, rows) for r, rows in zip(refs, verdict.rows, strict=False) if rows)
+        pairs = zip(refs, verdict.facts, strict=False)
+        found.leading.update(r for r, fact in pairs if (fact.shape or ())[:1] == (EXAMPLES,))
         behind = {found.behind[ref] for ref in node.inputs if ref in found.behind}
         if behind:
             joined = behind.pop() if len(behind) == 1 else frozenset().union(*behind)
@@ -242,6 +248,8 @@ class _Sweep:
         sizes = tuple(d if isinstance(d, int) and i != axis else None for i, d in enumerate(shape))
         self.found.sources[ref] = Source(ref, axis, factor, sizes)
         self.found.rows[ref] = Rows(axis, 1, len(shape))
+        if choice == (0, 1):
+            self.found.leading.add(ref)
         self.found.behind[ref] = frozenset([ref])
         self.reached.add(ref.node)
         return Fact((*shape[:axis], multiply(EXAMPLES, factor), *shape[axis + 1 :]))

@@ -1,0 +1,69 @@
+"""Whether requests can share a batch: each row of a result must come from that row alone."""
+
+from collections.abc import Iterator, Sequence
+
+from graphpass.analysis.batch import Reduction, Splitting
+from graphpass.analysis.clusters import Cut
+from graphpass.analysis.placement import Placement
+from graphpass.analysis.variables import READ_OPS
+from graphpass.ir import Graph
+from graphpass.schema import dtypes
+
+_KEEP = "; --keep-on-host leaves it outside the batch"
+_SHARED_OPS = READ_OPS | {"VarHandleOp", "VariableV2", "Variable", "_Arg"}
+
+
+def batching_obstacles(plain: Sequence[Placement], batched: Sequence[Placement]) -> Iterator[str]:
+    """Why the clusters cannot be batched. `plain` is how the model divides without batching."""
+    placed = {(p.site.graph.name, name) for p in plain for cut in p.cuts for name in cut.home}
+    for placement in batched:
+        graph, splitting = placement.site.graph, placement.splitting
+        own = [name for name in graph.order if (graph.name, name) in placed]
+        if splitting is None or not own:
+            continue
+        if splitting.fixed:
+            yield f"its inputs fix the batch size at {splitting.fixed}; export it with an open one"
+        for name in own:
+            node, reason = f"node {name} ({graph.nodes[name].op})", splitting.host.get(name)
+            if isinstance(splitting.changes.get(name), Reduction):
+                yield f"{node} reduces over the batch{_KEEP}"
+            elif reason and reason.code == "mixes-rows":
+                yield f"{node} mixes the rows of the batch: {reason.detail}{_KEEP}"
+            # Index arithmetic that cannot be followed just runs before the batch is formed.
+            elif reason and not dtypes.FLOATS.isdisjoint(graph.output_dtypes(name)):
+                yield f"{node} is not seen to treat rows apart: {reason.detail}{_KEEP}"
+        varying = _varying(placement)
+        for cut in placement.cuts:
+            yield from _boundary_obstacles(graph, splitting, cut, varying)
+
+
+def has_open_sizes(placement: Placement, cut: Cut) -> bool:
+    """Whether two requests may bring rows of different shapes, which cannot be concatenated."""
+    shapes = (placement.shapes[ref].shape for ref in cut.inputs if placement.rows(ref))
+    return any(s is None or not all(isinstance(size, int) for size in s[1:]) for s in shapes)
+
+
+def _boundary_obstacles(
+    graph: Graph, splitting: Splitting, cut: Cut, varying: set[str]
+) -> Iterator[str]:
+    sources = [source.ref for source in splitting.sources_of(cut.inputs)]
+    for ref in (*cut.inputs, *sources, *cut.outputs):
+        tensor = f"tensor {ref} ({graph.nodes[ref.node].op})"
+        if ref in splitting.leading:
+            continue
+        if ref in splitting.rows or ref in cut.outputs:
+            yield f"{tensor} does not have one row for each example on its first axis"
+        elif ref.node in varying:
+            yield f"{tensor} may differ between requests, and has no batch axis to join them on"
+
+
+def _varying(placement: Placement) -> set[str]:
+    """The nodes that two requests may see differently. A batch takes them from just one."""
+    site = placement.site
+    roots = [ref.node for ref in site.fed]
+    for name in site.demands:
+        node = site.graph.nodes[name]
+        has_state = (node.spec is None or node.spec.stateful) and node.op not in _SHARED_OPS
+        if has_state or placement.host.get(name, ("",))[0] == "written-variable":
+            roots.append(name)
+    return site.graph.downstream(roots)

@@ -1,0 +1,107 @@
+"""Which weights of a cluster are split over the cores of a replica, and along which dimension."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphpass.analysis.clusters import Cut
+from graphpass.analysis.patterns import Patterns
+from graphpass.analysis.placement import Placement
+from graphpass.analysis.weights import Weight, weights_of
+from graphpass.errors import OptionError, printable
+from graphpass.schema import dtypes
+
+# Below this, the exchange between cores costs more than the memory is worth.
+LARGE_WEIGHT_BYTES = 2**18
+
+
+POLICIES = ("FIXED_DIM", "FIRST_DIM", "LAST_DIM", "ALTERNATE_FIRST_AND_LAST_DIM", "LARGEST_DIM")
+
+
+class Policy(NamedTuple):
+    """A rule for all weights, as the Cloud TPU Inference Converter has; `kind` is in POLICIES."""
+
+    kind: str
+    dimension: int
+    min_rank: int
+    min_size: int
+
+
+class Split(NamedTuple):
+    weight: Weight
+    dimension: int
+
+
+def choose_splits(
+    label: str,
+    placements: Sequence[Placement],
+    cores: int,
+    dimensions: Mapping[str, int],
+    policy: Policy | None = None,
+) -> dict[Cut, list[Split]]:
+    """The weights that the patterns in `dimensions` name, and those that `policy` takes.
+
+    With neither, the large ones.
+    """
+    patterns = Patterns("--shard", tuple(dimensions))
+    found: dict[Cut, list[Split]] = {}
+    for placement in placements:
+        for cut in placement.cuts:
+            found[cut] = []
+            for weight, names in _candidates(placement, cut):
+                if (pattern := patterns.first(names)) is not None:
+                    found[cut].append(_named(label, weight, dimensions[pattern], cores))
+                elif policy is not None:
+                    found[cut] += _by_policy(weight, policy, cores, len(found[cut]))
+                elif not dimensions:
+                    found[cut] += _automatic(weight, cores)
+    patterns.require_used(
+        label, "weight of a cluster; without --shard, `graphpass plan` lists the large ones"
+    )
+    if dimensions or policy:
+        return found
+    largest = max((split.weight.bytes for splits in found.values() for split in splits), default=0)
+    floor = min(largest, LARGE_WEIGHT_BYTES)
+    return {cut: [s for s in splits if s.weight.bytes >= floor] for cut, splits in found.items()}
+
+
+def _candidates(placement: Placement, cut: Cut) -> Iterator[tuple[Weight, list[str]]]:
+    """Each weight with the names that it goes by. A variable that enters a loop stays whole."""
+    graph, members = placement.site.graph, set(cut.nodes)
+    for weight in weights_of(placement, cut):
+        users = [graph.nodes[name] for name in graph.consumers[weight.ref.node] if name in members]
+        if weight.dtype not in dtypes.FLOATS or any(u.name in placement.outside for u in users):
+            continue
+        if graph.dtype(weight.ref) != dtypes.RESOURCE:
+            yield weight, [weight.name]
+        elif all(user.op in ("ReadVariableOp", "ResourceGather") for user in users):
+            yield weight, [weight.name, *(user.name for user in users)]
+
+
+def _named(label: str, weight: Weight, dimension: int, cores: int) -> Split:
+    rank = len(weight.shape)
+    if not -rank <= dimension < rank or weight.shape[dimension] % cores:
+        raise OptionError(
+            f"{label}: --shard cannot split {printable(weight.name)}, of shape "
+            f"{list(weight.shape)}, evenly over {cores} cores along dimension {dimension}; "
+            "choose another dimension, or a narrower pattern"
+        )
+    return Split(weight, dimension % rank)
+
+
+def _by_policy(weight: Weight, policy: Policy, cores: int, taken: int) -> list[Split]:
+    shape = weight.shape
+    if len(shape) < max(policy.min_rank, 1):
+        return []
+    axes = (policy.dimension, 0, -1, -(taken % 2), shape.index(max(shape)))
+    axis = axes[POLICIES.index(policy.kind)]
+    fits = -len(shape) <= axis < len(shape) and shape[axis] >= max(policy.min_size, 1)
+    return [Split(weight, axis % len(shape))] if fits and not shape[axis] % cores else []
+
+
+def _automatic(weight: Weight, cores: int) -> list[Split]:
+    """The largest dimension splits a widening layer by columns and the next one by rows.
+
+    Such a pair, as in a transformer's feed-forward block, needs only one all-reduce.
+    """
+    even = [(size, axis) for axis, size in enumerate(weight.shape) if size and not size % cores]
+    return [Split(weight, max(even)[1])] if even and len(weight.shape) > 1 else []

@@ -1,0 +1,81 @@
+"""Apply the plan of a conversion: build each cluster's call, with the options wrapped around it."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+from graphpass.analysis.sites import serving_nodes
+from graphpass.analysis.variables import variable_writers
+from graphpass.io.read import checkpoint_files
+from graphpass.io.write import serialize
+from graphpass.ir import Model
+from graphpass.passes.batching import call_batched
+from graphpass.passes.bfloat16 import call_in_bfloat16, call_with_copies
+from graphpass.passes.collectives import Collectives
+from graphpass.passes.convert import Draft
+from graphpass.passes.host_replicas import HostCaller, with_inlinable_callers
+from graphpass.passes.mirrors import Mirrors, with_forgetting
+from graphpass.passes.outline import Call, Caller, CallSite, outline_clusters
+from graphpass.passes.sharding import call_sharded
+from graphpass.passes.tpu_replicas import call_on_tpu_replicas
+from graphpass.passes.tpu_serving import call_on_tpu
+
+
+def apply_conversion(draft: Draft) -> Model:
+    calls, old = _Calls(draft), draft.meta
+    meta = outline_clusters(old, draft.signatures, draft.placements, draft.names, calls)
+    if calls.mirrors:
+        writers = variable_writers(old, serving_nodes(old, draft.signatures))
+        meta = with_forgetting(meta, calls.mirrors, writers)
+    if draft.options.target != "tpu":
+        meta = with_inlinable_callers(meta, draft.names.values())
+    return draft.model.with_metagraph(old, replace(meta, tags=draft.tags))
+
+
+@dataclass
+class _Calls:
+    """The caller of every cluster. It collects the copies of weights that the calls keep."""
+
+    draft: Draft
+    mirrors: list[Mirrors] = field(default_factory=list)
+
+    def __call__(self, at: CallSite) -> Call:
+        options, caller = self.draft.options, self._plain
+        narrowing = self.draft.narrowings.get(at.cut)
+        if narrowing:
+            caller = partial(call_in_bfloat16, self.draft.meta, narrowing, caller)
+        if splits := self.draft.splits.get(at.cut):
+            caller = partial(call_sharded, splits, options.cores, caller)
+        if options.batching:
+            caller = partial(call_batched, options.batching, self._key, caller)
+        if narrowing and narrowing.variables and options.target == "tpu":
+            variables = narrowing.variables
+            copies = Mirrors(at.placement, at.name, self._key, variables, [""], set(variables))
+            self.mirrors.append(copies)
+            caller = partial(call_with_copies, copies, caller)
+        return caller(at)
+
+    @cached_property
+    def _plain(self) -> Caller:
+        options = self.draft.options
+        if options.target == "tpu":
+            call = call_on_tpu if options.count is None else call_on_tpu_replicas
+            return partial(call, options.metadata)
+        devices = options.host_devices
+        collectives = Collectives(devices, self._key) if options.collectives else None
+        narrowed = {cut: narrowing.variables for cut, narrowing in self.draft.narrowings.items()}
+        return HostCaller(devices, self._key, collectives, narrowed, self.mirrors)
+
+    @cached_property
+    def _key(self) -> str:
+        """Sets this conversion apart from any other in the same process or on the same workers."""
+        model, options = self.draft.model, self.draft.options
+        choices = options.selection, options.batching, replace(self.draft.plan, model="")
+        digest = hashlib.sha256(repr(choices).encode(errors="replace"))
+        digest.update(serialize(replace(model, text=False)))
+        # A checkpoint's index has a checksum of every weight.
+        files = checkpoint_files(model)
+        for path in [path for path in files if path.suffix == ".index"] or files:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16]
