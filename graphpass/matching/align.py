@@ -124,9 +124,9 @@ def _dissolved(
     found: dict[str, set[str]] = {}
     for index in spare:
         vertex = web.vertices[index]
-        if keys.family[index] == "call" and vertex.owner not in rewritten:
-            if partners[vertex.owner] in gained:
-                found.setdefault(web.function_of(index), set()).add(vertex.name)
+        plain = keys.family[index] == "call" and vertex.owner not in rewritten
+        if plain and partners[vertex.owner] in gained:
+            found.setdefault(web.function_of(index), set()).add(vertex.name)
     return found
 
 

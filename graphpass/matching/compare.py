@@ -79,9 +79,22 @@ class _Comparison:
             return False
         if function not in self.needed:
             graph = self.before.meta.functions[function]
-            effects = (k for k, n in graph.nodes.items() if n.spec is None or n.spec.stateful)
-            self.needed[function] = graph.upstream([*graph.exits(), *graph.args, *effects])
-        return vertex.name not in self.needed[function]
+            stateful = (k for k, n in graph.nodes.items() if n.spec is None or n.spec.stateful)
+            roots = [
+                name
+                for name in (*graph.control_results.values(), *stateful)
+                if graph.nodes[name].op not in ("ReadVariableOp", "NoOp")
+            ]
+            roots += (*graph.args, *(result.ref.node for result in graph.results))
+            self.needed[function] = needed = set(roots)
+            for name in roots:
+                # Waiting for a read, as every traced output does, is no use of it.
+                fresh = {ref.node for ref in graph.nodes[name].inputs} - needed
+                needed |= fresh
+                roots += fresh
+        node, nodes = self.before.node(old), self.before.meta.functions[function].nodes
+        idle = all(nodes[name].op in ("ReadVariableOp", "NoOp") for name in node.controls)
+        return idle and vertex.name not in self.needed[function]
 
     def pair(self, old: int, new: int) -> Iterator[Finding]:
         first, second = self.before.vertices[old], self.after.vertices[new]

@@ -1,4 +1,4 @@
-"""Numbers that are equal where two vertices look alike: alone, with their inputs, or their users."""
+"""Numbers that are equal where vertices look alike: alone, with their inputs, or their users."""
 
 import re
 from collections.abc import Hashable
@@ -94,5 +94,9 @@ def _family(web: Web, index: int) -> str:
     if vertex.node is None:
         return "cluster" if index in web.clusters else vertex.kind
     if (callee := web.callee(index)) is not None:
-        return "cluster call" if callee in web.clusters else "call"
+        batched = vertex.node.op == "BatchFunction" and any(
+            web.callee(member) in web.clusters
+            for member in web.nodes[web.vertices[callee].name].values()
+        )
+        return "cluster call" if batched or callee in web.clusters else "call"
     return "argument" if vertex.node.op == ARG else "node"

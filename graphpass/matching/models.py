@@ -8,17 +8,18 @@ from pathlib import Path
 
 from graphpass.errors import ModelError, listed, printable
 from graphpass.io.read import PROTO_NAMES, checkpoint_files
-from graphpass.ir import MetaGraph, Model
+from graphpass.ir import MetaGraph, Model, Node
 from graphpass.matching.align import Alignment, align, interface
 from graphpass.matching.compare import Finding, place_of
 from graphpass.matching.result import Change, Detail, Diff, Place
-from graphpass.matching.values import attr_text, contrasted
+from graphpass.matching.values import attr_text, contrasted, message_text
 from graphpass.matching.weights import (
     changed_constants,
     changed_variables,
     open_checkpoint,
     same_content,
 )
+from graphpass.schema.messages import AttrValue, Message
 
 _DEVICE_TAGS = {"tpu", "gpu"}
 # These are derived from the graph file, and say nothing of their own.
@@ -100,16 +101,34 @@ def _counts(alignments: Sequence[Alignment]) -> dict[str, int]:
 
 
 def _recorded_shapes(alignment: Alignment) -> Iterator[Finding]:
-    """Recorded shapes follow from the graph, so they count only where nothing else explains them."""
+    """Recorded shapes follow from the graph, so they count only where nothing else differs."""
     before, after = alignment.before, alignment.after
     for old, new in enumerate(alignment.forward):
-        nodes = before.vertices[old].node, after.vertices[new].node
-        was, now = (node.attrs.get("_output_shapes") if node else None for node in nodes)
-        if was is not None and now is not None and was != now:
-            texts = contrasted(attr_text(was, whole=True), attr_text(now, whole=True))
+        was, now = _recorded(before.vertices[old].node), _recorded(after.vertices[new].node)
+        details = tuple(
+            Detail(key, *contrasted(_shapes_text(was[key]), _shapes_text(now[key])))
+            for key in was
+            if key in now and was[key] != now[key]
+        )
+        if details:
             places = place_of(before, old), place_of(after, new)
-            change = Change("changed", "node", *places, (Detail("_output_shapes", *texts),))
-            yield Finding(old, new, change)
+            yield Finding(old, new, Change("changed", "node", *places, details))
+
+
+def _recorded(node: Node | None) -> dict[str, list[Message]]:
+    found = {}
+    if node is not None and "_output_shapes" in node.attrs:
+        found["_output_shapes"] = [node.attrs["_output_shapes"]]
+    if node is not None and (handles := getattr(node.source, "handle_data", ())):
+        found["handle_data"] = list(handles)
+    return found
+
+
+def _shapes_text(messages: list[Message]) -> str:
+    texts = (
+        attr_text(m, whole=True) if isinstance(m, AttrValue) else message_text(m) for m in messages
+    )
+    return "; ".join(texts)
 
 
 def _notes(alignment: Alignment) -> Iterator[str]:
@@ -119,8 +138,8 @@ def _notes(alignment: Alignment) -> Iterator[str]:
         yield f"exported by TensorFlow {was}, then by {now}"
     was, now = (web.meta.graph_source.versions for web in (before, after))
     for field in ("producer", "min_consumer", "bad_consumers"):
-        if getattr(was, field) != getattr(now, field):
-            yield f"the graph's version has {field} {getattr(was, field)}, then {getattr(now, field)}"
+        if (old := getattr(was, field)) != (later := getattr(now, field)):
+            yield f"the graph's version has {field} {old}, then {later}"
     for role, names in zip(("inputs", "outputs"), interface(before.meta), strict=True):
         partners = ((name, alignment.forward[before.nodes[""][name]]) for name in names)
         renamed = [

@@ -20,6 +20,8 @@ def recorded_moves(into: Keys, out_of: Web) -> dict[int, int]:
             continue
         for call in plumbing.callers(index)[:1]:
             site = web.function_of(call)
+            if site == f"{function}_batch":
+                site = next(map(web.function_of, plumbing.callers(web.functions[site])), site)
             if site not in out_of.nodes:
                 # A loop's or a branch's function is rewritten in a copy.
                 site = site.rpartition("_host")[0] if "_host" in site else site
@@ -64,9 +66,9 @@ def seed_by_names(pairing: Pairing, moves: dict[int, int], *, backwards: bool) -
     # What a rewrite adds around a cluster is not to be taken for a node that it dropped.
     scopes = {new_web.clusters[new] for new in moves}
     for index, vertex in enumerate(new_web.vertices):
-        if used[index] < 0 and new_keys.family[index] == "node" and index not in moves:
-            if index in new_web.clusters or vertex.name.partition("/")[0] in scopes:
-                new_keys.family[index] = "inserted"
+        spare = used[index] < 0 and new_keys.family[index] == "node" and index not in moves
+        if spare and (index in new_web.clusters or vertex.name.partition("/")[0] in scopes):
+            new_keys.family[index] = "inserted"
 
 
 def pair_across_functions(pairing: Pairing) -> None:

@@ -13,6 +13,8 @@ from graphpass.matching.web import MEMBER, Edge
 
 # None says that a vertex has no such key.
 Key: TypeAlias = Callable[[Keys, int], Hashable]
+# Whether a neighbour is a user, and the slot and port of the edge.
+Joint: TypeAlias = tuple[bool, str, int | str]
 Group: TypeAlias = tuple[list[int], list[int]]
 
 _KEYS: dict[str, Key] = {
@@ -32,7 +34,7 @@ _KEYS: dict[str, Key] = {
 # One variable more shifts every later item of these lists, so their slots say little.
 _POSITIONAL = ("collection",)
 _ANCHORS = ("signature", "collection", "saver", "metagraph")
-_MOST_EDGES_ASKED = 32
+_MOST_ASKED = 32
 
 
 class Pairing:
@@ -50,7 +52,7 @@ class Pairing:
             (self._members("down", "up"), True),
             (self._neighbours("label", "op name", "op"), False),
             (self._members("label name", "op name"), True),
-            (self._replaced, False),
+            (self._edited, False),
             (self._neighbours("both", "down", "up", "label", guess=True), False),
             (self._members("both", "down", "up", guess=True), True),
             (self._members("label", "name"), True),
@@ -82,6 +84,8 @@ class Pairing:
         for key in ("both", "down", "name"):
             for _ in self._guess(everything, _KEYS[key]):
                 self._grow()
+        self._match(everything, _outline)
+        self._grow()
 
     def _grow(self) -> None:
         while self._left:
@@ -110,7 +114,7 @@ class Pairing:
         return rule
 
     def _neighbours(self, *keys: str, guess: bool = False) -> Callable[[int, int], Iterator[None]]:
-        return lambda old, new: self._apply(self._around(old, new), keys, guess)
+        return lambda old, new: self._apply(self._around(old, new).values(), keys, guess)
 
     def _apply(self, groups: Iterable[Group], keys: Sequence[str], guess: bool) -> Iterator[None]:
         for group in groups:
@@ -120,25 +124,26 @@ class Pairing:
                 elif not self._match(group, _KEYS[key]):
                     break
 
-    def _around(self, old: int, new: int) -> list[Group]:
-        """The unpaired neighbours of a pair, by the slot and port that join them."""
-        groups: dict[Hashable, Group] = {}
-        for side, keys, at, partners in (
-            (0, self.before, old, self.forward),
-            (1, self.after, new, self.backward),
-        ):
+    def _around(self, old: int, new: int) -> dict[Joint, Group]:
+        """The unpaired neighbours of a pair, by what joins them.
+
+        A node of an unpaired function cannot be paired yet, so that function stands in for it.
+        """
+        groups: dict[Joint, tuple[dict[int, None], dict[int, None]]] = {}
+        sides = ((self.before, old, self.forward), (self.after, new, self.backward))
+        for side, (keys, at, partners) in enumerate(sides):
             vertices = keys.web.vertices
-            for inward, edges in enumerate((vertices[at].edges, keys.users[at])):
+            if vertices[at].kind in _POSITIONAL:
+                return {}
+            for outward, edges in ((False, vertices[at].edges), (True, keys.users[at])):
                 for slot, other, port in edges:
-                    if (
-                        partners[other] < 0
-                        and slot != MEMBER
-                        and vertices[at].kind not in _POSITIONAL
-                    ):
-                        groups.setdefault((inward, slot, port), ([], []))[side].append(other)
+                    if partners[other] < 0 and slot != MEMBER:
+                        owner = vertices[other].owner
+                        found = owner if owner >= 0 and partners[owner] < 0 else other
+                        groups.setdefault((outward, slot, port), ({}, {}))[side][found] = None
             if not groups:
-                return []
-        return [group for group in groups.values() if group[0] and group[1]]
+                return {}
+        return {joint: (list(a), list(b)) for joint, (a, b) in groups.items() if a and b}
 
     def _buckets(self, group: Group, key: Key) -> list[Group]:
         """The unpaired vertices by key. Nodes meet only those of their function's partner."""
@@ -169,36 +174,79 @@ class Pairing:
         for olds, news in self._buckets(group, key):
             candidates = (new for new in news if self.backward[new] < 0)
             for old in olds:
-                if self.forward[old] < 0 and (new := next(candidates, None)) is not None:
-                    if self._fits(old, new):
-                        self.pair(old, new)
-                        yield
+                new = next(candidates, None) if self.forward[old] < 0 else None
+                if new is not None and self._fits(old, new):
+                    self.pair(old, new)
+                    yield
 
     def _fits(self, old: int, new: int) -> bool:
         return self.before.family[old] == self.after.family[new]
 
-    def _replaced(self, old: int, new: int) -> Iterator[None]:
-        """Pair two different ops that stand in one place: `a -> Relu -> b` and `a -> Elu -> b`."""
-        for olds, news in self._around(old, new):
+    def _edited(self, old: int, new: int) -> Iterator[None]:
+        """Grow across an edit: an op that was replaced, or a few nodes that came or went."""
+        for (outward, _, _), (olds, news) in self._around(old, new).items():
+            a, b = olds[0], news[0]
+            if len(olds) > 1 or len(news) > 1 or self.forward[a] >= 0 or self.backward[b] >= 0:
+                continue
+            first, second = self.before.web.vertices[a], self.after.web.vertices[b]
+            if first.owner < 0 or self.forward[first.owner] != second.owner:
+                continue
             if (
-                len(olds) == 1 == len(news)
-                and self.forward[olds[0]] == -1 == self.backward[news[0]]
+                self._fits(a, b)
+                and self._meet(first.edges, second.edges)
+                and self._meet(self.before.users[a], self.after.users[b])
             ):
-                first, second = self.before.web.vertices[olds[0]], self.after.web.vertices[news[0]]
-                if (
-                    self._fits(olds[0], news[0])
-                    and first.owner >= 0
-                    and self.forward[first.owner] == second.owner
-                    and self._meet(first.edges, second.edges)
-                    and self._meet(self.before.users[olds[0]], self.after.users[news[0]])
-                ):
-                    self.pair(olds[0], news[0])
+                self.pair(a, b)
+            elif (
+                far := _ahead(self.after, self.backward, b, outward, _look(self.before, a, outward))
+            ) >= 0:
+                self.pair(a, far)
+            elif (
+                far := _ahead(self.before, self.forward, a, outward, _look(self.after, b, outward))
+            ) >= 0:
+                self.pair(far, b)
         yield from ()
 
-    def _meet(self, old: list[Edge], new: list[Edge]) -> bool:
-        """Whether two lists of edges reach one pair, or one is empty."""
-        reached = {self.forward[edge.target] for edge in old[:_MOST_EDGES_ASKED]}
-        return not old or not new or any(e.target in reached for e in new[:_MOST_EDGES_ASKED])
+    def _meet(self, olds: list[Edge], news: list[Edge]) -> bool:
+        """Whether two lists of edges reach one pair or two look-alikes, or one is empty."""
+        reached = {
+            self.forward[e.target] if self.forward[e.target] >= 0 else ~self.before.label[e.target]
+            for e in olds[:_MOST_ASKED]
+        }
+        return not (olds and news) or any(
+            (e.target if self.backward[e.target] >= 0 else ~self.after.label[e.target]) in reached
+            for e in news[:_MOST_ASKED]
+        )
+
+
+def _onward(keys: Keys, index: int, outward: bool) -> list[int]:
+    edges = keys.users[index] if outward else keys.web.vertices[index].edges
+    return [edge.target for edge in edges[:_MOST_ASKED]]
+
+
+def _look(keys: Keys, index: int, outward: bool) -> Hashable:
+    """A vertex together with what lies one step further in one direction."""
+    further = sorted(keys.label[other] for other in _onward(keys, index, outward))
+    return keys.family[index], keys.label[index], tuple(further)
+
+
+def _ahead(keys: Keys, partners: list[int], start: int, outward: bool, look: Hashable) -> int:
+    """The nearest unpaired node beyond `start` that has this look, or -1."""
+    vertices, pending = keys.web.vertices, [start]
+    for index in pending:
+        for other in _onward(keys, index, outward):
+            fresh = partners[other] < 0 and vertices[other].owner == vertices[start].owner
+            if fresh and other not in pending and len(pending) < _MOST_ASKED:
+                if _look(keys, other, outward) == look:
+                    return other
+                pending.append(other)
+    return -1
+
+
+def _outline(keys: Keys, index: int) -> Hashable:
+    """Finds a function that nothing calls, though it was both edited and renamed."""
+    vertex = keys.web.vertices[index]
+    return (keys.label[index], len(vertex.edges)) if vertex.kind == "function" else None
 
 
 def _anchor(keys: Keys, index: int) -> Hashable:

@@ -1,13 +1,16 @@
 """Find the pairing of two webs that are equal but so symmetric that growing guessed wrong.
 
 This is colour refinement on both webs at once, splitting by the smaller parts for O(E log V). Where
-it stalls, one pair of a class is singled out and it goes on. It does not backtrack.
+it stalls, one pair of a class is singled out and it goes on. A choice that fails at once is
+taken back; one that fails later ends the search, and the diff then lists what growing left over.
 """
 
 from collections import Counter
 from collections.abc import Hashable
 
 from graphpass.matching.keys import Keys, Numbering
+
+_MOST_TRIES = 64
 
 
 def exact_pairing(before: Keys, after: Keys) -> list[int] | None:
@@ -34,8 +37,7 @@ def exact_pairing(before: Keys, after: Keys) -> list[int] | None:
     # Cells that are made along the way join the end of the list.
     for number, (olds, news) in enumerate(partition.cells):
         while len(olds) > 1:
-            partition.split(number, [[olds.popitem()[0], news.popitem()[0]]])
-            if not partition.refine():
+            if not partition.single_out(number):
                 return None
         forward[next(iter(olds))] = next(iter(news)) - size
     return forward
@@ -53,7 +55,30 @@ class _Partition:
         ]
         for vertex, cell in enumerate(self.cell_of):
             self.cells[cell][vertex >= self.half][vertex] = None
+        self.trail: list[tuple[int, int]] = []
         self.pending = dict.fromkeys(range(len(self.cells)))
+
+    def single_out(self, cell: int) -> bool:
+        """Pair one vertex of a cell with the first candidate that leaves the cells balanced."""
+        olds, news = self.cells[cell]
+        old, rejected = olds.popitem()[0], list[int]()
+        while news and len(rejected) < _MOST_TRIES:
+            new, count = news.popitem()[0], len(self.cells)
+            news.update(dict.fromkeys(rejected))
+            self.trail.clear()
+            self.split(cell, [[old, new]])
+            if self.refine():
+                return True
+            for vertex, earlier in reversed(self.trail):
+                self.cells[self.cell_of[vertex]][vertex >= self.half].pop(vertex)
+                self.cells[earlier][vertex >= self.half][vertex] = None
+                self.cell_of[vertex] = earlier
+            del self.cells[count:]
+            self.pending.clear()
+            rejected.append(new)
+            for vertex in rejected:
+                del news[vertex]
+        return False
 
     def refine(self) -> bool:
         """Split until stable. False when a cell has more of one web than of the other."""
@@ -84,6 +109,7 @@ class _Partition:
                 self.cells[cell][vertex >= self.half].pop(vertex, None)
                 self.cells[-1][vertex >= self.half][vertex] = None
                 self.cell_of[vertex] = parts[-1]
+                self.trail.append((vertex, cell))
         if cell not in self.pending:
             parts.remove(max(parts, key=lambda part: len(self.cells[part][0])))
         self.pending.update(dict.fromkeys(parts))

@@ -97,7 +97,8 @@ class Diff(Displayed):
 
     def __repr__(self) -> str:
         found = f"{len(self.changes)} changes, {len(self.weights)} weights"
-        return f"<graphpass.Diff of {self.before} and {self.after}: {'equal' if self.equal else found}>"
+        verdict = "equal" if self.equal else found
+        return f"<graphpass.Diff of {self.before} and {self.after}: {verdict}>"
 
 
 def alignments_of(diff: Diff) -> "tuple[Alignment, ...]":

@@ -37,11 +37,11 @@ def canonical(key: str, value: Message) -> Hashable:
     """The meaning of an AttrValue that holds no function."""
     if value.HasField("tensor"):
         return canonical_tensor(value.tensor)
-    if key == "config_proto" and (fields := wire_fields(value.s)):
+    fields = wire_fields(value.s) if key == "config_proto" else None
+    if fields and not any(isinstance(data, UnknownFieldSet) for _, data in fields):
         # Its first field is a map, whose order changes from one export to the next.
-        if not any(isinstance(data, UnknownFieldSet) for _, data in fields):
-            devices = sorted(repr(data) for number, data in fields if number == 1)
-            return (*devices, *(field for field in fields if field[0] != 1))
+        devices = sorted(repr(data) for number, data in fields if number == 1)
+        return (*devices, *(field for field in fields if field[0] != 1))
     content: bytes = value.SerializeToString(deterministic=True)
     return content
 

@@ -119,9 +119,9 @@ class _Weaver:
             fields["device"] = _device(node.device)
         if node.source is not None and (unknown := unknown_fields(node.source)):
             fields["unknown fields"] = unknown
-        if node.op.startswith("Variable") or fields.get("use_node_name_sharing"):
-            if "shared_name" not in fields and not function:
-                self.sharers.setdefault(("shared_name", node.name.encode()), []).append(vertex)
+        by_name = node.op in ("Variable", "VariableV2") or "use_node_name_sharing" in fields
+        if by_name and "shared_name" not in fields:
+            self.sharers.setdefault(("shared_name", node.name.encode()), []).append(vertex)
         # Most nodes are alike, so they share one dictionary.
         vertex.fields = self.fields.setdefault(tuple(fields.items()), fields)
         for index, ref in enumerate(node.inputs):

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from graphpass.errors import InternalError
 from graphpass.ir import MetaGraph, Node, Ref
+from graphpass.ir.metagraph import CALL_OPS
 
 CONTROL = "control inputs"
 COLOCATION = "colocated with"
 CONTROL_RESULTS = "control results"
+CALLS = CALL_OPS | {"TPUPartitionedCall", "BatchFunction"}
 # Edges from a function to each of its nodes.
 MEMBER = "member"
 
@@ -91,9 +93,9 @@ class Web:
         return self.vertices[owner].name if owner >= 0 else ""
 
     def callee(self, vertex: int) -> int | None:
-        """The function that a plain call or a TPU call runs."""
+        """The function that a call runs, be it plain, batched or for a TPU."""
         node = self.vertices[vertex].node
-        if node is None or not (node.op.endswith("PartitionedCall") or node.op in self.functions):
+        if node is None or not (node.op in CALLS or node.op in self.functions):
             return None
         name = node.op if node.op in self.functions else node.attr("f")
         return self.functions.get(name) if name else None

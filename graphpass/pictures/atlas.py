@@ -6,7 +6,6 @@ from typing import Any
 from graphpass.errors import printable
 from graphpass.matching.values import attr_text
 from graphpass.pictures.boxes import Box
-from graphpass.pictures.dot import reason_hue
 from graphpass.pictures.layout import Layouts
 from graphpass.pictures.scene import Item
 from graphpass.pictures.tree import Group
@@ -73,14 +72,16 @@ class Atlas:
         hosts = {self.host(item) for item in items}
         sheet = self.scene.items[items[0]].sheet
         if self.scene.sheets[sheet].cluster and len(items) > 1:
-            number = max(self.parents[self.sheet_views[sheet]], 0)
-            calls = [
-                at
-                for at, box in enumerate(self.views[number].boxes)
-                if isinstance(box.part, int) and sheet in self.scene.items[box.part].opens
-            ]
-            return number, calls
-        number = self.home[hosts.copy().pop()] if len(hosts) == 1 else self.sheet_views[sheet]
+            for number, view in enumerate(self.views):
+                if calls := [
+                    at
+                    for at, box in enumerate(view.boxes)
+                    if box.kind == "cluster"
+                    and isinstance(box.part, int)
+                    and self.scene.items[box.part].cluster == sheet
+                ]:
+                    return number, calls
+        number = self.home[self.host(items[0])] if len(hosts) == 1 else self.sheet_views[sheet]
         boxes = [
             at
             for at, box in enumerate(self.views[number].boxes)
@@ -149,7 +150,7 @@ class Atlas:
             item = box.part
             if (sheets := self.scene.items[item].opens) and box.kind != "outside":
                 opens = self.sheet_views[sheets[0]]
-        hue = reason_hue(box.reason) if box.reason else -1
+        hue = -1 if box.hue is None else box.hue
         lines = [self._table(line) for line in box.lines]
         return [*place, self._table(f"{box.kind} {box.status}"), lines, item, opens, hue]
 

@@ -15,7 +15,8 @@ _WIDEST = 46
 _PURPOSES = {
     "batch": "pads and splits the batch",
     "weights": "copies the weights to each device",
-    "join": "joins the replicas' results",
+    "batching": "readies the request for batching",
+    "join": "gathers the results",
 }
 
 
@@ -24,14 +25,15 @@ class Box:
     """`kind` is "node", "input", "output", "call", "group", "cluster", "aside" or "outside".
 
     `status` is a kind of change, "same", or "mixed" for a box with changes somewhere inside.
-    `reason` is why it stays on the host. The first line is the title.
+    `hue` stands for the reason why it stays on the host. The first line is the title.
     """
 
     part: Part | None
     kind: str
     lines: tuple[str, ...]
     status: str = "same"
-    reason: str = ""
+    hue: int | None = None
+    replica: bool = False
 
 
 def clipped(text: str, most: int = _WIDEST) -> str:
@@ -69,11 +71,17 @@ class Boxes:
         if isinstance(part, Group):
             return self._group(tree, part, label)
         item = self.scene.items[part]
-        if item.role == "cluster":
-            return self._cluster_call(part, item)
+        if item.cluster is not None:
+            return self._cluster_call(part, item, item.cluster)
         op = item.role if item.node.op == "_Arg" and item.role else item.node.op
-        lines = [label, f"{op}, an output" if item.role == "output" else op]
-        status = item.status
+        lines = [label] if label == op else [label, op]
+        if item.role == "output":
+            lines = [item.key or label, "output" if op == "Identity" else f"output: {op}"]
+        # A rewrite redraws the edges around what it inserts, which is not worth a colour.
+        rewired = all(detail.field.startswith(("input ", "control ")) for detail in item.details)
+        gained = (link.source for link in item.links if link.status == "added")
+        rewired &= all(self.scene.items[source].status == "added" for source in gained)
+        status = "same" if self.converted and item.status == "changed" and rewired else item.status
         if item.opens:
             sheets = [self.scene.sheets[number] for number in item.opens]
             size = counted(sum(len(sheet.items) for sheet in sheets), "node")
@@ -83,10 +91,10 @@ class Boxes:
                 lines.append("~ changes inside")
         lines += _devices([item])
         if item.status != "same":
-            lines.append(self._mark(item))
-        lines += [f"host: {item.reason}"] if item.reason and item.reason != "input" else []
+            lines.append(self._mark(item) if status != "same" else "~ rewired")
+        lines += [f"host: {item.reason}"] if item.hue is not None else []
         kind = "call" if item.opens else item.role or "node"
-        return Box(part, kind, tuple(map(clipped, lines)), status, item.reason)
+        return Box(part, kind, tuple(map(clipped, lines)), status, item.hue)
 
     def _word(self, status: str) -> str:
         return "inserted" if status == "added" and self.converted else status
@@ -100,15 +108,15 @@ class Boxes:
             return f"{mark} {line}"
         return f"{mark} changed: {', '.join(detail.field for detail in item.details[:3])}"
 
-    def _cluster_call(self, part: int, item: Item) -> Box:
-        number = next(n for n in item.opens if self.scene.sheets[n].cluster)
+    def _cluster_call(self, part: int, item: Item, number: int) -> Box:
         sheet, changes = self.scene.sheets[number], self.changes[number]
         members = [self.scene.items[index] for index in sheet.items.values()]
         replica = replica_of(item.node)
         title = (
             sheet.cluster if replica is None else f"replica {replica} on {_short(item.node.device)}"
         )
-        moved = [member for member in members if member.status == "moved"]
+        title += ", batched" if item.node.op == "BatchFunction" else ""
+        moved = [member for member in members if member.moved]
         lines = [
             title,
             sheet.name,
@@ -129,7 +137,7 @@ class Boxes:
             if item.status == "same" and number in self.affected
             else item.status
         )
-        return Box(part, "cluster", tuple(map(clipped, lines)), status)
+        return Box(part, "cluster", tuple(map(clipped, lines)), status, None, replica is not None)
 
     def _group(self, tree: Tree, group: Group, label: str) -> Box:
         items = [self.scene.items[index] for index in tree.items_of(group)]
@@ -145,7 +153,7 @@ class Boxes:
             )
         cluster, _, step = group.scope.partition("/")
         if group.kind == "scope" and cluster in self._clusters and step in _PURPOSES:
-            lines = [_PURPOSES[step], label]
+            lines = [_PURPOSES[step]]
         size = counted(len(items), "node")
         lines.append(f"{size}: {_tally((item.node.op for item in items), 3, len(size) + 2)}")
         lines += _devices(leaves)
@@ -157,13 +165,11 @@ class Boxes:
         elif changes or any(not self.affected.isdisjoint(leaf.opens) for leaf in leaves):
             status = "mixed"
             lines.append(self._counts(changes) or "~ changes inside")
-        reasons = [
-            reason for reason, _ in Counter(i.reason for i in leaves if i.reason).most_common()
-        ]
-        if reasons and kind != "cluster":
-            lines.append(f"host: {', '.join(reasons[:3])}")
-        reason = reasons[0] if reasons and kind == "group" else ""
-        return Box(group, kind, tuple(map(clipped, lines)), status, reason)
+        hosted = Counter((leaf.reason, leaf.hue) for leaf in leaves if leaf.hue is not None)
+        reasons = [pair for pair, _ in hosted.most_common(3) if kind == "group"]
+        lines += [f"host: {', '.join(reason for reason, _ in reasons)}"] if reasons else []
+        hue = reasons[0][1] if reasons else None
+        return Box(group, kind, tuple(map(clipped, lines)), status, hue)
 
     def _counts(self, changes: Counter[str]) -> str:
         return "  ".join(f"{MARKS[k]} {changes[k]:,} {self._word(k)}" for k in MARKS if changes[k])
@@ -187,6 +193,7 @@ def _short(device: str) -> str:
 
 def _devices(items: Sequence[Item]) -> list[str]:
     devices = list(dict.fromkeys(_short(i.node.device) for i in items if i.node.device))
-    if len(devices) > 4:
-        return [f"on {len(devices)} devices"]
-    return [f"on {', '.join(devices)}"] if devices else []
+    if not devices:
+        return []
+    where = f"on {len(devices)} devices" if len(devices) > 4 else f"on {', '.join(devices)}"
+    return [where if len(devices) > 1 or all(i.node.device for i in items) else f"partly {where}"]

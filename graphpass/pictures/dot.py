@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import graphviz
 
-from graphpass.analysis.reasons import REASONS
 from graphpass.errors import printable
 from graphpass.pictures.boxes import Box
-from graphpass.pictures.layout import effort
+from graphpass.pictures.layout import arrange, effort
 from graphpass.pictures.views import View
 
 # Line colour, fill and line style. Each change also has a mark and a word in its box.
@@ -23,21 +22,17 @@ _STATUS = {
 _FONT = "Helvetica"
 
 
-def reason_hue(reason: str) -> int:
-    """Degrees. Neighbouring reasons lie far apart, and none has the clusters' blue."""
-    return (260 + list(REASONS).index(reason) * 107 % 290) % 360
-
-
-def dot_source(view: View, heading: Sequence[str]) -> str:
+def dot_source(view: View, heading: Sequence[str], direction: str) -> str:
     title = [f"<b>{_text(heading[0])}</b>", *map(_text, (*heading[1:], view.title))]
     title.append(f'<font color="#5b6673" point-size="10">{_text(view.hidden)}</font>')
     dot = graphviz.Digraph(
         "graphpass",
         graph_attr={
-            "label": f"<{'<br/>'.join(title)}<br/> >",
+            "label": _label([*title, " "]),
             "labelloc": "t",
             "fontname": _FONT,
             "fontsize": "12",
+            "rankdir": direction,
             "ranksep": "0.3",
             "pad": "0.25",
             **effort(len(view.arrows)),
@@ -47,7 +42,7 @@ def dot_source(view: View, heading: Sequence[str]) -> str:
     )
     for at, box in enumerate(view.boxes):
         lines = [f"<b>{_text(box.lines[0])}</b>", *map(_text, box.lines[1:])]
-        dot.node(f"box{at}", f"<{'<br/>'.join(lines)}>", **_style(box))
+        dot.node(str(at), _label(lines), **_style(box))
     labelled = not effort(len(view.arrows))
     for arrow in view.arrows:
         style = (
@@ -55,9 +50,17 @@ def dot_source(view: View, heading: Sequence[str]) -> str:
         )
         label = f"<  {_text(arrow.label)}>" if arrow.label and labelled else None
         colour = _STATUS[arrow.status][0]
-        dot.edge(f"box{arrow.source}", f"box{arrow.target}", label, color=colour, style=style)
+        dot.edge(str(arrow.source), str(arrow.target), label, color=colour, style=style)
+    arrange(
+        dot, view.row, view.asides, len(view.boxes), [(a.source, a.target) for a in view.arrows]
+    )
     source: str = dot.source
     return source
+
+
+def _label(lines: Sequence[str]) -> str:
+    rows = "".join(f"<tr><td>{line}</td></tr>" for line in lines)
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>'
 
 
 def _text(text: str) -> str:
@@ -68,10 +71,10 @@ def _text(text: str) -> str:
 def _style(box: Box) -> dict[str, str]:
     cluster = box.kind == "cluster"
     colour, fill, line = _STATUS["moved" if cluster and box.status == "same" else box.status]
-    if box.reason:
-        hue = reason_hue(box.reason) / 360
+    if box.hue is not None:
+        hue = box.hue / 360
         colour, fill = f"{hue:.3f} 0.8 0.55", f"{hue:.3f} 0.16 1"
-    if box.kind in ("outside", "aside") and box.status == "same":
+    if box.kind in ("outside", "aside") and box.status in ("same", "removed"):
         return {"style": "dashed,rounded", "color": colour, "fontcolor": "#5b6673"}
     rounded = ",rounded" if box.kind in ("input", "output", "node") else ""
     shape = "box3d" if box.kind in ("group", "call") else "box"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphpass.errors import OptionError, listed, printable
-from graphpass.pictures.tree import Group
+from graphpass.pictures.tree import Group, Part
 from graphpass.pictures.views import MOST_BOXES, View, Viewer
 
 _HOPS = 2
@@ -37,7 +37,7 @@ def first_view(viewer: Viewer, focus: str | None, depth: int | None) -> View:
     )
 
 
-def _named(viewer: Viewer, sheet: int) -> Iterator[tuple[str, Group | int]]:
+def _named(viewer: Viewer, sheet: int) -> Iterator[tuple[str, Part]]:
     """Groups, then nodes, then the scopes that were dissolved because they have one child."""
     groups = [viewer.tree(sheet).root]
     for group in groups:
@@ -46,7 +46,8 @@ def _named(viewer: Viewer, sheet: int) -> Iterator[tuple[str, Group | int]]:
             yield group.scope if group.kind == "scope" else group.label.rstrip("*"), group
     members = [(viewer.scene.items[i].node.name, i) for i in viewer.scene.sheets[sheet].members()]
     yield from members
-    for name, part in (*((g.scope, g) for g in groups if g.kind == "scope"), *members):
+    parts: list[tuple[str, Part]] = [(g.scope, g) for g in groups if g.kind == "scope"]
+    for name, part in [*parts, *members]:
         while name := name.rpartition("/")[0]:
             yield name, part
 

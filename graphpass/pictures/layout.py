@@ -3,8 +3,9 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import graphviz
 
@@ -15,9 +16,12 @@ from graphpass.pictures.views import View
 # Points for each character and line of the page's monospaced text.
 _CHARACTER, _LINE = 7.25, 16
 _MOST_ARROWS_ROUTED = 120
+_WINDOW, _LEAST_ZOOM = (840, 760), 0.55
 _LOCK = threading.Lock()
 
-_Shape: TypeAlias = tuple[tuple[tuple[int, int], ...], tuple[tuple[int, int], ...]]
+_Pairs: TypeAlias = tuple[tuple[int, int], ...]
+# The sizes of the boxes, the arrows, and the boxes of `View.row` and `View.asides`.
+_Shape: TypeAlias = tuple[_Pairs, _Pairs, tuple[int, ...], tuple[int, ...]]
 
 
 class Layout(NamedTuple):
@@ -26,6 +30,7 @@ class Layout(NamedTuple):
     size: tuple[int, int]
     boxes: list[tuple[int, int, int, int]]
     arrows: list[list[int]]
+    direction: str
 
 
 def effort(arrows: int) -> Mapping[str, str]:
@@ -35,14 +40,31 @@ def effort(arrows: int) -> Mapping[str, str]:
     return {"splines": "line", "nslimit": "2", "nslimit1": "2", "mclimit": "0.2"}
 
 
+def arrange(
+    dot: Any,
+    row: Sequence[int],
+    asides: Sequence[int],
+    count: int,
+    arrows: Sequence[tuple[int, int]],
+) -> None:
+    """Add the invisible edges that keep replicas in order, and put asides at the bottom."""
+    if row and set(pairwise(row)).isdisjoint(arrows):
+        with dot.subgraph(graph_attr={"rank": "same"}) as level:
+            for left, right in pairwise(row):
+                level.edge(str(left), str(right), style="invis")
+    busy = {*asides, *(source for source, _ in arrows)}
+    last = next((at for at in reversed(range(count)) if at not in busy), None)
+    for aside in asides if last is not None else ():
+        dot.edge(str(last), str(aside), style="invis")
+
+
 def rendered(source: str, kind: str) -> bytes:
     """DOT laid out and rendered as `kind`."""
     try:
         import pygraphviz
     except ImportError as error:
         raise GraphpassError(
-            f"pictures need PyGraphviz 2 ({printable(error)}); run `pip install 'pygraphviz>=2'`, "
-            "or write a .dot file"
+            f"pictures need PyGraphviz 2 ({printable(error)}); run `pip install 'pygraphviz>=2'`"
         ) from error
     with _LOCK, _quiet():
         graph = pygraphviz.AGraph(string=source)
@@ -70,9 +92,13 @@ class Layouts:
         self._known: dict[_Shape, Layout] = {}
 
     def of(self, view: View) -> Layout:
-        shape = (tuple(map(_size, view.boxes)), tuple((a.source, a.target) for a in view.arrows))
+        arrows = tuple((arrow.source, arrow.target) for arrow in view.arrows)
+        shape = (tuple(map(_size, view.boxes)), arrows, view.row, view.asides)
         if shape not in self._known:
-            self._known[shape] = _layout(shape)
+            self._known[shape] = down = _layout(shape, "TB")
+            # Many boxes side by side read better as a column.
+            if _zoom(down) < _LEAST_ZOOM and down.size[0] > down.size[1]:
+                self._known[shape] = max(down, _layout(shape, "LR"), key=_zoom)
         return self._known[shape]
 
 
@@ -84,14 +110,20 @@ def _size(box: Box) -> tuple[int, int]:
     return width, len(box.lines) * _LINE + (24 if roomy else 12)
 
 
-def _layout(shape: _Shape) -> Layout:
-    sizes, arrows = shape
-    spacing = {"ranksep": "0.52", "nodesep": "0.3", **effort(len(arrows))}
+def _zoom(layout: Layout) -> float:
+    return min(room / (size + 1) for room, size in zip(_WINDOW, layout.size, strict=True))
+
+
+def _layout(shape: _Shape, direction: str) -> Layout:
+    sizes, arrows, row, asides = shape
+    gap = "1.7" if direction == "LR" else "0.8" if row else "0.52"
+    spacing = {"rankdir": direction, "ranksep": gap, "nodesep": "0.3", **effort(len(arrows))}
     nodes = {"shape": "box", "fixedsize": "true", "label": ""}
     dot = graphviz.Digraph(graph_attr=spacing, node_attr=nodes, edge_attr={"arrowsize": "0.7"})
     for at, (width, height) in enumerate(sizes):
         dot.node(str(at), width=f"{width / 72:.4f}", height=f"{height / 72:.4f}")
     dot.edges((str(source), str(target)) for source, target in arrows)
+    arrange(dot, row, asides, len(sizes), arrows)
     lines = [
         line.split()
         for line in rendered(dot.source, "plain").decode().replace("\\\n", "").splitlines()
@@ -112,4 +144,4 @@ def _layout(shape: _Shape) -> Layout:
     boxes = [
         (centres[at][0] - w // 2, centres[at][1] - h // 2, w, h) for at, (w, h) in enumerate(sizes)
     ]
-    return Layout(total, boxes, [routes.get(arrow, []) for arrow in arrows])
+    return Layout(total, boxes, [routes.get(arrow, []) for arrow in arrows], direction)

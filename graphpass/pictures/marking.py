@@ -18,13 +18,14 @@ from graphpass.pictures.scene import (
     fixed_nodes,
     new_item,
 )
+from graphpass.pictures.sections import reason_hues
 from graphpass.render.changes import is_only_waiting, weight_line
 from graphpass.render.words import percent
 
 
 def plan_scene(draft: Draft) -> Scene:
     """The graphs that were planned, with their calls inlined as `convert` does."""
-    scene, plan = Scene(), draft.plan
+    scene, plan, hues = Scene(), draft.plan, reason_hues(draft.plan)
     meta = draft.meta.with_graphs(placement.site.graph for placement in draft.placements)
     sheets = add_metagraph(scene, meta, chosen=draft.signatures)
     copies = f", {plan.replicas} replicas" if plan.replicas else ""
@@ -33,13 +34,14 @@ def plan_scene(draft: Draft) -> Scene:
             if (index := sheets[node.function].items.get(node.name)) is not None:
                 detail = f" ({node.detail})" if node.detail else ""
                 scene.items[index].reason = group.reason
+                scene.items[index].hue = hues.get(group.reason)
                 scene.items[index].notes = (f"On the host: it {REASONS[group.reason]}{detail}.",)
     for cluster in plan.clusters:
         share = f"{percent(cluster.share)} of the work"
         scene.frames[cluster.name] = f"{plan.target.upper()} cluster{copies}, {share}"
         items = sheets[cluster.function].items
         for item in (scene.items[items[name]] for name in cluster.nodes if name in items):
-            item.frame, item.role = cluster.name, ""
+            item.frame, item.role, item.hue = cluster.name, "", None
             item.notes += (f"In cluster {cluster.name}.",)
     return scene
 
@@ -89,6 +91,7 @@ def _mark(scene: Scene, index: int, change: Change) -> None:
     else:
         item.details += change.details
     if (was := change.before) and change.kind == "moved":
+        item.moved = True
         item.notes += (f"Moved from {was.function or 'the top-level graph'}.",)
     if was and change.after and was.name != change.after.name:
         item.notes = (*dict.fromkeys((*item.notes, f"It was named {was.name}.")),)

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphpass.pictures.markup import Markup, asset, tag, together
 
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SCRIPTS = ("canvas.js", "panels.js", "main.js")
 
 
@@ -26,7 +27,7 @@ def page_html(
     content = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     below = together(sections)
     return Template(asset("page.html")).substitute(
-        policy=f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'",
+        policy=f"{_POLICY}; script-src 'sha256-{digest}'",
         title=together([title]),
         summary=together(summary),
         about=together(about),

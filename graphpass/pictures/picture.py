@@ -19,7 +19,7 @@ from graphpass.pictures import sections
 from graphpass.pictures.atlas import Atlas
 from graphpass.pictures.dot import dot_source
 from graphpass.pictures.focus import first_view
-from graphpass.pictures.layout import rendered
+from graphpass.pictures.layout import Layouts, rendered
 from graphpass.pictures.marking import change_key, diff_scene, plan_scene
 from graphpass.pictures.markup import Markup, tag, together
 from graphpass.pictures.page import page_html
@@ -56,7 +56,8 @@ class Picture:
     def content(self, suffix: str) -> bytes:
         if suffix == ".html":
             return self.html.encode()
-        source = dot_source(self.view, (self.title, self.headline))
+        direction = Layouts().of(self.view).direction
+        source = dot_source(self.view, (self.title, self.headline), direction)
         return source.encode() if suffix == ".dot" else rendered(source, suffix[1:])
 
     def write(self, path: Path) -> None:
@@ -135,7 +136,7 @@ def _reasons(plan: Plan) -> Markup:
     lines = (
         tag(
             "p",
-            sections.reason_chip(g.reason),
+            sections.reason_chip(plan, g.reason),
             f" {counted(len(g.nodes), 'node')}: each {g.explanation}.",
         )
         for g in plan.host

@@ -1,6 +1,6 @@
 """Every node that a picture can show, with what is to be said of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from graphpass.analysis.selection import PLACEHOLDER_OPS, default_outputs
 from graphpass.devices.clusters import cluster_of, clusters_in
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, Signature
+from graphpass.ir.inline import MAX_CALL_DEPTH
 from graphpass.matching import Detail
 from graphpass.matching.weave import cluster_functions
 from graphpass.pictures.edge_shapes import EdgeShapes
@@ -36,7 +37,8 @@ class Item:
     """One node. It stands in the scopes of `path`, within `frame` if it has one.
 
     `fixed` marks a constant, a variable or a read of one, which is folded into its user. `role` is
-    "input", "output" or "cluster", for the call of one. `opens` lists the sheets that it runs.
+    "input", "output" or "cluster", for the call of the sheet `cluster`. `opens` lists the sheets
+    that it runs. `key` is an output's name in its signature.
     """
 
     node: Node
@@ -47,8 +49,12 @@ class Item:
     fixed: bool = False
     role: str = ""
     opens: tuple[int, ...] = ()
+    cluster: int | None = None
+    key: str = ""
+    hue: int | None = None
     output: str = ""
     status: str = "same"
+    moved: bool = False
     minor: bool = False
     reason: str = ""
     notes: tuple[str, ...] = ()
@@ -119,8 +125,11 @@ def add_metagraph(
             item.opens = tuple(numbers[c] for c in meta.callees(node) if c in meta.functions)
             if name not in whole and (frame := cluster_of(node)) and frame in scene.frames:
                 item.frame = frame
-            if any(scene.sheets[number].cluster for number in item.opens):
-                item.role = "cluster"
+            runs = meta.callees(node)
+            if node.op == "BatchFunction":
+                runs += tuple(meta.functions_under([node]))
+            item.cluster = next((numbers[c] for c in runs if c in whole), None)
+            item.role = "" if item.cluster is None else "cluster"
             for callee in (meta.functions[scene.sheets[number].name] for number in item.opens):
                 if len(node.inputs) - (node.op == "TPUPartitionedCall") == len(callee.args):
                     given = zip(callee.args, node.inputs, strict=False)
@@ -129,7 +138,25 @@ def add_metagraph(
         for node in graph.nodes.values():
             scene.items[sheet.items[node.name]].links = links_of(node, sheet.items, tensors)
         _mark_ends(scene, sheet, meta, graph, chosen or list(meta.signatures.values()))
+    for function, name, key in _output_keys(meta):
+        item = scene.items[scene.sheets[numbers[function]].items[name]]
+        item.key = item.key or key
     return {name: scene.sheets[number] for name, number in numbers.items()}
+
+
+def _output_keys(meta: MetaGraph) -> Iterator[tuple[str, str, str]]:
+    """Each function and node through which a signature's output is handed out, with its key."""
+    for signature in meta.signatures.values():
+        for key, info in signature.outputs.items():
+            graph, ref = meta.graph, info.refs[0] if info.refs else Ref("")
+            for _ in range(MAX_CALL_DEPTH):
+                if (node := graph.nodes.get(ref.node)) is None:
+                    break
+                yield graph.name, node.name, key
+                if (callee := meta.callee(node)) and ref.port < len(callee.results):
+                    graph, ref = callee, callee.results[ref.port].ref
+                else:
+                    ref = node.inputs[0] if node.op == "Identity" and node.inputs else Ref("")
 
 
 def new_item(node: Node, sheet: int, fixed: bool) -> Item:

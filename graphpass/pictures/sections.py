@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import cycle
 
 from graphpass.analysis.plan import Plan, Tensor
 from graphpass.errors import listed
 from graphpass.matching import Diff
-from graphpass.pictures.dot import reason_hue
 from graphpass.pictures.markup import Markup, table, tag, together
 from graphpass.render.changes import largest_first, op_tally, weight_line
 from graphpass.render.plan import plan_text
@@ -14,6 +14,11 @@ from graphpass.render.verification import verification_text
 from graphpass.render.words import counted, percent, typed
 from graphpass.rules.findings import Audit
 from graphpass.verification import Verification
+
+# These reasons say what a node is, and not what went against it, so they get no colour.
+_PLAIN_REASONS = ("input", "captured", "variable", "no-input", "rim")
+# Far apart, and none of them the clusters' blue.
+_HUES = (28, 150, 315, 55, 275, 355, 95, 182)
 
 
 def section(title: str, *content: str) -> Markup:
@@ -28,8 +33,16 @@ def plan_headline(plan: Plan) -> str:
     return plan_text(plan, brief=True).partition("\n")[0].removeprefix(f"{plan.model}: ")
 
 
-def reason_chip(reason: str) -> Markup:
-    return tag("span", reason, class_="reason", style=f"--hue:{reason_hue(reason)}")
+def reason_hues(plan: Plan) -> dict[str, int]:
+    reasons = (group.reason for group in plan.host if group.reason not in _PLAIN_REASONS)
+    return dict(zip(reasons, cycle(_HUES)))
+
+
+def reason_chip(plan: Plan, reason: str) -> Markup:
+    hue = reason_hues(plan).get(reason)
+    if hue is None:
+        return tag("span", reason, class_="reason")
+    return tag("span", reason, class_="reason hued", style=f"--hue:{hue}")
 
 
 def plan_section(plan: Plan) -> Markup:
@@ -49,7 +62,7 @@ def plan_section(plan: Plan) -> Markup:
     ]
     host = [
         (
-            reason_chip(group.reason),
+            reason_chip(plan, group.reason),
             f"{len(group.nodes):,}",
             percent(group.share),
             f"Each {group.explanation}.",

@@ -1,6 +1,7 @@
 """Fold a sheet into a tree of groups, none of which has more children than one view can show."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,8 @@ from graphpass.pictures.scene import NOT_SERVING, Scene
 MOST_CHILDREN = 24
 _WORD = re.compile(r"[^_.\-]+")
 _MOST_WORDS = 4
+# So many inputs, or outputs, are drawn outside their scopes.
+_MOST_ENDS = 8
 
 
 @dataclass(eq=False)
@@ -92,28 +95,66 @@ class Tree:
 
         return min(fitting, key=distance, default=None)
 
-    def _fill(self) -> None:
-        groups: dict[tuple[str, ...], Group] = {("",): self.root}
-        shown = [index for index in self.rank if index not in self.host]
-        paths = {
-            index: (self.scene.items[index].frame, *self.scene.items[index].path) for index in shown
+    def _levels(self) -> dict[int, int]:
+        """How many clusters lie between each item and the end of the graph."""
+        items, levels = self.scene.items, dict[int, int]()
+        for index in reversed(self.rank):
+            frame = items[index].frame
+            levels[index] = max(
+                (
+                    levels.get(user, 0)
+                    + (
+                        items[user].role == "cluster"
+                        or (items[user].frame != frame and items[user].frame in self.scene.frames)
+                    )
+                    for user in self.users[index]
+                ),
+                default=0,
+            )
+        return levels
+
+    def _paths(self) -> dict[int, tuple[str, ...]]:
+        """The frame and scopes of each item that has a box."""
+        items, levels = self.scene.items, self._levels()
+        calls = {
+            self.scene.sheets[cluster].name: levels[index]
+            for index in self.rank
+            if (cluster := items[index].cluster) is not None
         }
-        scopes = {path[:end] for path in set(paths.values()) for end in range(2, len(path) + 1)}
-        for index in shown:
-            item, path = self.scene.items[index], paths[index]
+        paths = {}
+        for index in (index for index in self.rank if index not in self.host):
+            item, scopes = items[index], items[index].path
+            # All that a rewrite adds behind a cluster's call serves to join the results.
+            behind = scopes and levels[index] <= calls.get(scopes[0], -1) and not item.role
+            if item.role == "cluster" and scopes[:1] and scopes[0] in calls:
+                scopes = scopes[:1]
+            elif behind and scopes[1:2] not in (("join",), ("weights",)):
+                scopes = (scopes[0], "join", *scopes[1:])
+            # A scope with nodes on both sides of a cluster is two boxes, or it would form a loop.
+            side = "" if item.frame or (scopes and scopes[0] in calls) else str(levels[index])
+            paths[index] = (item.frame, side, *scopes)
+        return paths
+
+    def _fill(self) -> None:
+        groups: dict[tuple[str, ...], Group] = {}
+        paths = self._paths()
+        roles = Counter(self.scene.items[index].role for index in paths)
+        scopes = {path[:end] for path in set(paths.values()) for end in range(3, len(path) + 1)}
+        for index, path in paths.items():
+            item = self.scene.items[index]
             # TensorFlow names the last node of a scope after the scope.
             if (own := (*path, item.node.name.rpartition("/")[2])) in scopes:
                 path = own
-            if item.role in ("input", "output"):
-                path = path[:1]
-            for end in range(1, len(path) + 1):
+            if item.role in ("input", "output") and roles[item.role] <= _MOST_ENDS:
+                path = path[:2]
+            group = self.root
+            for end in range(2 if item.frame else 3, len(path) + 1):
                 if path[:end] not in groups:
-                    group = Group(
-                        "scope" if end > 1 else "frame", path[end - 1], [], "/".join(path[1:end])
-                    )
-                    groups[path[:end]] = group
-                    (groups[path[: end - 1]] if end > 1 else self.root).children.append(group)
-            groups[path].children.append(index)
+                    kind, label = ("scope", path[end - 1]) if end > 2 else ("frame", item.frame)
+                    groups[path[:end]] = Group(kind, label, [], "/".join(path[2:end]))
+                    group.children.append(groups[path[:end]])
+                group = groups[path[:end]]
+            group.children.append(index)
 
     def _tidy(self, group: Group) -> Part:
         """Dissolve scopes with one child, and split those with too many. Scopes nest 16 deep."""

@@ -36,6 +36,17 @@ class View:
     arrows: Sequence[Arrow]
     hidden: str
 
+    @property
+    def row(self) -> tuple[int, ...]:
+        """The boxes that belong side by side in this order: the replicas of one cluster."""
+        replicas = [at for at, box in enumerate(self.boxes) if box.replica]
+        return tuple(replicas) if len({self.boxes[at].lines[1:2] for at in replicas}) == 1 else ()
+
+    @property
+    def asides(self) -> tuple[int, ...]:
+        """The boxes that belong below all others."""
+        return tuple(at for at, box in enumerate(self.boxes) if box.kind == "aside")
+
 
 class Viewer:
     """Makes the views of one scene."""
@@ -93,7 +104,8 @@ class Viewer:
                         edges.setdefault(ends, []).append((source, tensor, status))
         arrows = [_arrow(boxes, ends, found) for ends, found in edges.items()]
         folded = sum(len(tree.folded.get(leaf, ())) for leaf in inside)
-        hidden = f"{counted(len(inside) + folded, 'node')} in {len(parts)} box{'es' * (len(parts) != 1)}."
+        noun = "box" if len(parts) == 1 else "boxes"
+        hidden = f"{counted(len(inside) + folded, 'node')} in {len(parts)} {noun}."
         if folded:
             hidden += (
                 f" {folded:,} constants, variable reads and waits are folded into their users."
@@ -123,7 +135,7 @@ class Viewer:
         items = (self.scene.items[leaf] for leaf in leaves_of(part))
         if isinstance(part, Group) and part.label in self.scene.frames:
             return True
-        return any(item.role == "cluster" or self._is_change(item) for item in items)
+        return any(i.role == "cluster" or i.hue is not None or self._is_change(i) for i in items)
 
     def _urge(self, group: Group, alone: bool) -> int:
         """How much there is to gain by opening a group: 0 for nothing."""
@@ -132,12 +144,9 @@ class Viewer:
             return 3
         if group.kind == "frame":
             return 0
-        collective = {item.node.device for item in items if item.node.op.startswith("Collective")}
-        if 1 < len(collective) <= 8:
-            return 2
         if len({item.status for item in items}) == 1 and items[0].status not in ("same", "changed"):
             return int(alone)
-        telling = any(map(self._is_change, items)) or len({item.reason for item in items}) > 1
+        telling = any(map(self._is_change, items)) or len({item.hue for item in items}) > 1
         return 2 if telling else 1
 
     def _chosen(self, tree: Tree, parts: list[Part]) -> list[Part]:
@@ -166,9 +175,11 @@ class Viewer:
                 )
             else:
                 # The bulk of a model is worth opening even if that makes a long picture.
-                bulk = len(group.leaves) > 0.7 * sum(len(leaves_of(part)) for part in parts)
-                most = 2 * _COMFORTABLE if bulk else _COMFORTABLE
-                fits = urges[group] > 0 and not notable and len(opened) <= most
+                total = sum(len(leaves_of(part)) for part in parts)
+                share = len(group.leaves) / total
+                most = 2 * _COMFORTABLE if share > 0.7 else _COMFORTABLE
+                worth = urges[group] > 0 and (share > 0.45 or total <= _COMFORTABLE)
+                fits = worth and not notable and len(opened) <= most
             if fits:
                 parts = opened
             else:
@@ -179,8 +190,8 @@ class Viewer:
         return self._with_runs(tree, parts, [part for part in parts if standing[part]])
 
     def _with_runs(self, tree: Tree, parts: list[Part], notable: list[Part]) -> list[Part]:
-        """Keep what stands out and one hop around it, and fold each stretch between into one box."""
-        near = set()
+        """Keep what stands out with one hop around it, and fold each stretch between into a box."""
+        near: set[int] = set()
         for leaf in (leaf for part in notable for leaf in leaves_of(part)):
             near.update(tree.users[leaf], (link.source for link in self.scene.items[leaf].links))
 
@@ -192,7 +203,8 @@ class Viewer:
 
         kept: list[Part] = []
         for keep, stretch in groupby(parts, stays):
-            kept += stretch if keep else [tree.run(list(stretch))]
+            run = list(stretch)
+            kept += run if keep else [tree.run(run)]
         return kept
 
     def overview(self) -> int:
@@ -209,9 +221,8 @@ class Viewer:
                 return 0
             items = (scene.items[index] for index in sheet.members())
             own = sum(i.status != "same" and i.frame != NOT_SERVING and not i.fixed for i in items)
-            inner = (
-                n for n in boxes.callees[number] if scene.sheets[n].cluster and boxes.converted
-            )
+            calls = (scene.items[index] for index in sheet.items.values())
+            inner = {call.cluster for call in calls if call.cluster is not None and boxes.converted}
             return own + sum(boxes.changes[n].total() for n in inner)
 
         for candidates in (serving, range(len(scene.sheets))):

@@ -15,7 +15,10 @@ MARKS = {"added": "+", "removed": "-", "changed": "~", "moved": ">", "inlined": 
 _MOST_NAMED_SINGLY = 4
 # What tells most about a group of nodes comes first, and what tells least comes last.
 _TELLING = (
-    "Collective",
+    "CollectiveGather",
+    "CollectiveReduce",
+    "TPUPartitionedCall",
+    "BatchFunction",
     "AllReduce",
     "CrossReplica",
     "Conv",
@@ -24,7 +27,19 @@ _TELLING = (
     "While",
     "Lookup",
 )
-_DULL = frozenset({"Const", "Identity", "NoOp", "ReadVariableOp", "VarHandleOp", "_Arg", "Cast"})
+_DULL = frozenset(
+    {
+        "Const",
+        "Identity",
+        "NoOp",
+        "ReadVariableOp",
+        "VarHandleOp",
+        "_Arg",
+        "Cast",
+        "Reshape",
+        "Pack",
+    }
+)
 _ORDER = ("moved", "changed", "added", "removed", "inlined")
 
 
@@ -65,8 +80,10 @@ def is_only_waiting(change: Change) -> bool:
 
 
 def detail_line(detail: Detail) -> str:
-    if detail.before is None or detail.after is None:
-        return f"{detail.field}: {'lost' if detail.after is None else 'gained'} {detail.before or detail.after}"
+    if detail.before is None:
+        return f"{detail.field}: gained {detail.after}"
+    if detail.after is None:
+        return f"{detail.field}: lost {detail.before}"
     return f"{detail.field}: {detail.before} -> {detail.after}"
 
 
@@ -134,6 +151,8 @@ def _grouping(change: Change, whole: set[tuple[str, str]], rewritten: bool) -> t
         return "functions", None
     if is_only_waiting(change) and rewritten:
         return "waiting", None
+    if change.kind == "changed" and change.subject == "node":
+        return "alike", change.details
     if change.kind in ("changed", "inlined"):
         return "alone", None
     if change.subject != "node":
@@ -168,8 +187,13 @@ def _told(how: str, changes: list[Change], rewritten: bool) -> Iterator[Entry]:
         yield Entry(
             kind, f"control edges changed in {counted(len(changes), 'place')}", (names,), changes
         )
-    elif how == "alone" or (len(changes) <= _MOST_NAMED_SINGLY and not (rewritten and ops)):
+    elif how == "alone" or (
+        len(changes) <= _MOST_NAMED_SINGLY and (how == "alike" or not (rewritten and ops))
+    ):
         yield from map(_single, changes)
+    elif how == "alike":
+        told = map(detail_line, changes[0].details)
+        yield Entry(kind, f"{nodes} changed alike", (*told, *lines), changes)
     elif how == "others":
         names = listed((change.place.name for change in changes), 4)
         yield Entry(kind, f"{counted(len(changes), changes[0].subject)} {kind}", (names,), changes)
@@ -187,7 +211,7 @@ def _single(change: Change) -> Entry:
     lines = [detail_line(detail) for detail in change.details if detail != UNUSED]
     if change.subject == "tags":
         return Entry(change.kind, lines[0], (), [change])
-    title = f"{place.op or change.subject} {place.name}".rstrip()
+    title = f"{change.subject} {place.name}".rstrip() + (f" ({place.op})" if place.op else "")
     if place.function:
         lines.append(f"in {place.function}")
     return Entry(change.kind, f"{title} {change.kind}", tuple(lines), [change])

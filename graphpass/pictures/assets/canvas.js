@@ -51,14 +51,15 @@ function drawArrow([source, target, label, status, route]) {
 const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 
 // A shape goes where its arrow has room. Without any, it shows when its box is selected.
-function labelArrow(arrow, taken) {
+function labelArrow(arrow, taken, across) {
   const length = arrow.line.getTotalLength();
   const width = arrow.label.length * 6.4;
   const spots = [0.55, 0.7, 0.35, 0.85, 0.2].flatMap((part) => {
     const { x, y } = arrow.line.getPointAtLength(length * part);
     return [x + 6, x - width - 6, x - width / 2].map((left) => ({ x: left, y: y - 5, width, height: 11 }));
   });
-  const free = spots.find((spot) => !taken.some((other) => overlap(spot, other)));
+  const within = (spot) => spot.x > Math.min(-16, across / 2 - 300) && spot.x + width < Math.max(across + 16, across / 2 + 300);
+  const free = [...spots.filter(within), ...spots].find((spot) => !taken.some((other) => overlap(spot, other)));
   if (free) taken.push(free);
   const { x, y } = free ?? spots[0];
   arrow.text = shape("text", { class: free ? "shape" : "shape crowded", x: x + width / 2, y: y + 9 }, arrow.label);
@@ -81,7 +82,7 @@ class Canvas {
     for (const box of this.boxes) box.group = drawBox(box);
     this.world.replaceChildren(...this.arrows.map((arrow) => arrow.group), ...this.boxes.map((box) => box.group));
     const taken = this.boxes.map((box) => ({ ...box, width: box.width + 4, height: box.height + 4 }));
-    this.world.append(...this.arrows.filter((arrow) => arrow.label).map((arrow) => labelArrow(arrow, taken)));
+    this.world.append(...this.arrows.filter((arrow) => arrow.label).map((arrow) => labelArrow(arrow, taken, view.size[0])));
     // A long view opens readable, on its first change, and not whole.
     this.fit(0.62);
     const notable = this.boxes.find((box) => /cluster|changed|mixed/.test(box.classes));
