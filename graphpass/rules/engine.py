@@ -46,7 +46,9 @@ def examine(
     for meta in metas:
         chosen = select_signatures(model, meta, selection) if narrowed else None
         stated = None if len(metas) > 1 and _is_for_another(model, meta, target) else target
-        subject = _subject(Subject(model, meta, "cpu", runtime, topology, chosen=chosen), stated)
+        first = meta is metas[0]
+        subject = Subject(model, meta, "cpu", runtime, topology, chosen=chosen, first=first)
+        subject = _subject(subject, stated)
         findings += _findings(subject, checks)
         file = None if model.files.proto is None else str(model.files.proto)
         audited.append(Audited(_name(model), file, meta.tags, subject.target))

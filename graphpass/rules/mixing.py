@@ -7,6 +7,7 @@ from graphpass.analysis.batch.judge import Judge
 from graphpass.analysis.batch.step import EXAMPLES, Reduction, Rows, Unsplittable, batch_axis
 from graphpass.analysis.flow import MAX_DEPTH
 from graphpass.analysis.shapes import UNKNOWN, Fact, Shapes, infer_shapes
+from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.rules.rule import Hit, Severity, at
 from graphpass.schema import dtypes
@@ -36,7 +37,21 @@ def mixing_hits(meta: MetaGraph, batch: Node, shapes: Shapes) -> list[Hit]:
             return [Hit(message, function.name, arg, "note", _UNPROVEN)]
     walk = _Walk(meta, Judge(meta, None))
     walk.function(function, arguments)
+    if _deals_to_replicas(meta, batch):
+        # Padding, splitting and joining move whole rows, which the rules take for mixing.
+        message = "rows cannot be followed through the replicas that share the batch"
+        proven = [hit for hit in walk.hits if hit.severity == "error"]
+        return proven or [Hit(message, function.name, "", "note", _UNPROVEN)]
     return [hit for hit in walk.hits if hit.severity != "note"] or walk.hits[:1]
+
+
+def _deals_to_replicas(meta: MetaGraph, batch: Node) -> bool:
+    return any(
+        REPLICA_ATTR in node.attrs
+        or (node.op == "TPUReplicateMetadata" and node.attr("num_replicas") != 1)
+        for name in meta.functions_under([batch])
+        for node in meta.functions[name].nodes.values()
+    )
 
 
 @dataclass

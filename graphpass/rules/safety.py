@@ -83,7 +83,7 @@ def leaves_folder(subject: Subject) -> Iterator[Hit]:
         if hazard.op == "asset":
             yield Hit(f"the asset path {hazard.node} leaves the assets folder")
     folder = subject.model.files.folder
-    if folder is None or subject.meta is not subject.model.metagraphs[0]:
+    if folder is None or not subject.first:
         return
     inside = os.path.realpath(folder)
     for parent, folders, files in os.walk(folder):

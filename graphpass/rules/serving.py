@@ -12,7 +12,7 @@ from graphpass.ir import Graph, Node
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.rules.rule import Hit, at, rule, transform
 from graphpass.rules.subject import Subject
-from graphpass.rules.tracing import is_conditional, origin
+from graphpass.rules.tracing import is_conditional, is_mirror, origin
 from graphpass.schema import dtypes
 
 GRAPH_LIMIT_BYTES = 2**31
@@ -80,8 +80,7 @@ def writes_state(subject: Subject) -> Iterator[Hit]:
     """
     for frame, node in subject.serving.runs(_matches(_WRITE)) if _serves(subject) else ():
         handle = origin(frame, node, 0)
-        # Replicas keep their copies of the weights in variables that the first request fills.
-        if handle is None or not str(handle.node.attr("shared_name")).startswith("graphpass"):
+        if handle is None or not is_mirror(handle.node):
             yield at(frame.graph, node, f"a request changes the model's state with {node.op}")
 
 
@@ -133,7 +132,7 @@ def graph_near_limit(subject: Subject) -> Iterator[Hit]:
     Optimisers copy and fold constants while loading, and fail when the graph passes the limit.
     """
     model = subject.model
-    if subject.meta is model.metagraphs[0]:
+    if subject.first:
         on_disk = model.files.proto if not model.text else None
         size = on_disk.stat().st_size if on_disk else subject.meta.graph_source.ByteSize()
         if size > 0.75 * GRAPH_LIMIT_BYTES:

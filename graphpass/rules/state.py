@@ -15,7 +15,7 @@ from graphpass.ir.tensors import constant_values
 from graphpass.rules.reach import Reach
 from graphpass.rules.rule import Hit, Severity, at, rule
 from graphpass.rules.subject import Subject
-from graphpass.rules.tracing import constant, origin, resource_name
+from graphpass.rules.tracing import constant, is_mirror, origin, resource_name
 from graphpass.schema import dtypes
 
 _COPY_AGAIN = "Copy the whole model again; with Git LFS, fetch the large files first."
@@ -120,6 +120,8 @@ def unrestored_variable(subject: Subject) -> Iterator[Hit]:
     unset = [node for node in used if node.name in untouched]
     assigned = _assigned_by(subject.serving) if unset else set()
     for node in unset:
+        if is_mirror(node) and resource_name(node) in assigned:
+            continue
         if not subject.is_servable:
             fix = "Run the graph's initialisers after loading it, or export a SavedModel."
             yield at(meta.graph, node, "loading gives this variable no value", "warning", fix)

@@ -38,6 +38,8 @@ class Subject:
     topology: "Topology | None" = None
     target_stated: bool = False
     chosen: tuple[Signature, ...] | None = None
+    first: bool = True
+    """Whether this MetaGraph also answers for the model's files, which are reported once."""
 
     @cached_property
     def signatures(self) -> Mapping[str, Signature]:

@@ -75,13 +75,14 @@ def shape_operand_not_constant(subject: Subject) -> Iterator[Hit]:
                 yield program.hit(message, node, "warning", graph)
 
 
-@rule("TPU016", "warning", "Pad requests to a few fixed shapes, or export with fixed sizes.")
+@rule("TPU016", "warning", "Pad requests to a few shapes, as `convert --batch-sizes` does.")
 def recompiles(subject: Subject) -> Iterator[Hit]:
     """A cluster's input has a size that varies, and each new size compiles it again.
 
     That stalls a request for seconds or minutes. It is a note where only the first dimension
     varies, and nothing behind a BatchFunction with `allowed_batch_sizes`. Ops whose result has a
-    size that depends on values, such as Where, are reported too.
+    size that depends on values, such as Where, are reported too. TPUPartitionedCall caches its work
+    by each input's number of elements, so it can even mistake one shape for another.
     """
     if not subject.tpu:
         return
@@ -166,6 +167,8 @@ def _obstacle(program: Program, graph: Graph, node: Node) -> str:
         return ""
     if op.startswith(_FRAME_OPS):
         return ""
+    if op in ("Placeholder", "PlaceholderV2"):
+        return "a placeholder inside a cluster cannot be fed"
     if any(map(dtypes.is_reference, (*node.input_dtypes(), *graph.output_dtypes(node.name)))):
         return f"{op} handles a TF1 reference variable, which a TPU cannot hold"
     if dtypes.STRING in (*node.input_dtypes(), *graph.output_dtypes(node.name)):

@@ -66,6 +66,11 @@ def resource_name(node: Node) -> tuple[str, str]:
     return str(node.attr("container")), str(node.attr("shared_name") or node.name)
 
 
+def is_mirror(node: Node) -> bool:
+    """Whether `convert` made this variable: a copy of a weight, which the first request fills."""
+    return str(node.attr("shared_name")).startswith("graphpass_")
+
+
 def is_invariant(meta: MetaGraph, loop: Node, slot: int) -> bool:
     """Whether a loop's body hands one of its variables on unchanged."""
     body = meta.functions.get(loop.attr("body"))

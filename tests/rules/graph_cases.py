@@ -172,6 +172,12 @@ def channels_first_pooling(tf, bad, x):
     )
 
 
+@case("TGT002")
+@in_graph
+def channels_first_pooling_that_needs_onednn(tf, bad, x):
+    return tf.nn.max_pool2d(x[None, None], 1, 1, "SAME", "NCHW" if bad else "NHWC")
+
+
 @case("TGT002", judged=True)
 @in_graph
 def stride_over_the_batch(tf, bad, x):

@@ -14,6 +14,9 @@ from tests.rules.cases import findings, named, plain
 FORMS = {
     "serving": {},
     "replicated": {"replicas": 4, "topology": "v5e-4"},
+    "batched": {"batch_sizes": "1,8", "bfloat16": True},
+    "sharded": {"cores_per_replica": 2, "topology": "v5e-4", "shard": "kernel:-1"},
+    "soft": {"soft_placement": True},
     "hosts": {"target": "cpu", "replicas": 2},
     "collectives": {"target": "cpu", "replicas": 2, "collectives": True},
 }
@@ -104,3 +107,19 @@ def test_damage_gives_findings_and_no_crash(tf, build):
         # A rule may give up, but only on a model whose fault another rule names.
         if any(finding.code == "STR000" for finding in found):
             assert any(f.code != "STR000" and f.severity == "error" for f in found), found
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_deep_and_recursive_calls_hide_nothing(tf, calls):
+    graph, depth = tf.compat.v1.GraphDef(), 300
+    graph.node.add(name="start", op="f0")
+    for level in range(depth):
+        function = graph.library.function.add(signature={"name": f"f{level}", "is_stateful": True})
+        for index in range(calls):
+            function.node_def.add(name=f"call{index}", op=f"f{(level + 1) % depth}")
+    callback = function.node_def.add(name="callback", op="PyFunc")
+    callback.attr["token"].s = b"token"
+    for key in ("Tin", "Tout"):
+        callback.attr[key].list.SetInParent()
+    (finding,) = errors(graph)
+    assert (finding.code, finding.call_path[0], finding.function) == ("SAF003", "start", "f299")

@@ -38,6 +38,30 @@ def test_trigger_and_near_miss(tf, case, tmp_path):
             run_in_tensorflow(tf, bad)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        tpu_cases.more_replicas_than_inputs,
+        tpu_cases.body_node_unmarked,
+        tpu_cases.two_clusters_joined,
+        tpu_cases.hard_placement,
+        tpu_cases.host_collective_in_a_cluster,
+    ],
+    ids=lambda build: build.__name__,
+)
+def test_the_tpu_bridge_agrees(tf, build):
+    def bridge(graph):
+        kinds = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{index}" for index in range(8))]
+        devices = ", ".join(f'"/job:localhost/replica:0/task:0/device:{kind}"' for kind in kinds)
+        text = tf.mlir.experimental.convert_graph_def(graph, pass_pipeline="")
+        text = text.replace("attributes {", f"attributes {{tf.devices = [{devices}], ", 1)
+        return tf.mlir.experimental.run_pass_pipeline(text, "tf-replicated-clustering-bridge-v2")
+
+    assert "tf_device.cluster_func" in bridge(build(tf, False, None))
+    with pytest.raises(tf.errors.OpError):
+        bridge(build(tf, True, None))
+
+
 def test_every_offender_in_a_loop_has_its_call_path(tf):
     found = findings(tpu_cases.unsupported_ops_in_a_loop(tf, True), "TPU013")
     assert {f.op for f in found} == {"AsString", "StringToNumber", "MatrixDeterminant"}
@@ -103,3 +127,5 @@ def test_each_metagraph_is_judged_for_the_server_that_loads_it(tf, tmp_path):
         audit = graphpass.audit(path, target=target, isolated=True)
         assert (audit.passed, [seen.target for seen in audit.audited]) == (True, ["cpu", "tpu"])
     assert findings(path, "TGT004", target="cpu", tags="serve,tpu")
+    (path / "link").symlink_to(tmp_path)
+    assert len(findings(path, "SAF007")) == len(findings(path, "SAF007", tags="serve,tpu")) == 1

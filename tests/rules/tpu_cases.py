@@ -246,6 +246,33 @@ def string_work_not_compiled_outside(tf, bad, t):
     return through_text(t) if bad else tf.compat.v1.tpu.outside_compilation(through_text, t)
 
 
+@case("TPU013")
+@edited(replicated)
+def placeholder_in_a_cluster(tf, graph):
+    node = graph.node.add(name="inner", op="Placeholder")
+    node.attr["dtype"].type = tf.float32.as_datatype_enum
+    node.attr["_tpu_replicate"].CopyFrom(metadata(graph)["_tpu_replicate"])
+    named(graph, "middle").input[0] = "inner"
+
+
+@case("TPU013")
+@edited(replicated)
+def reference_variable_in_a_cluster(tf, graph):
+    node = graph.node.add(name="inner", op="VariableV2")
+    node.attr["dtype"].type = tf.float32.as_datatype_enum
+    node.attr["shape"].shape.SetInParent()
+    node.attr["_tpu_replicate"].CopyFrom(metadata(graph)["_tpu_replicate"])
+
+
+@case("TPU013")
+@in_cluster
+def host_collective_in_a_cluster(tf, bad, t):
+    keys = {"group_size": 1, "group_key": 1, "instance_key": 1, "ordering_token": []}
+    if bad:
+        return tf.raw_ops.CollectiveGatherV2(input=t, **keys)
+    return tf.raw_ops.CollectiveReduceV2(input=t, merge_op="Add", final_op="Id", **keys)
+
+
 @case("TPU014", "warning")
 @in_cluster
 def check_in_a_cluster(tf, bad, t):
@@ -311,6 +338,15 @@ def variable_split_twice(tf, bad, folder):
     graph = placed(in_graph(build)(tf, bad), [])
     metadata(graph)["num_cores_per_replica"].i = 4
     return graph
+
+
+@case("COL008")
+@in_cluster
+def groups_assigned_in_a_cluster(tf, bad, t):
+    if not bad:
+        return tf.compat.v1.tpu.cross_replica_sum(t, [[0]])
+    assign = tf.raw_ops.CollectiveAssignGroupV2
+    return assign(group_assignment=[[0, 1], [2, 3]], device_index=0, base_key=1)[0]
 
 
 @case("COL004")
