@@ -6,7 +6,8 @@ EXTRAS := dev,tpu-compiler
 .PHONY: demo test lint corpus check-install
 
 demo: .venv/.product
-	$(BIN)/graphpass convert testdata/sentiment -o build/sentiment_tpu --target tpu --force
+	$(BIN)/graphpass convert testdata/sentiment -o build/sentiment_tpu --target tpu --force \
+		--report build/sentiment_tpu.html
 
 test: .venv/.everything
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -9,6 +9,7 @@ from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
 from graphpass.analysis.reasons import REASONS
 from graphpass.analysis.shapes import Shapes
+from graphpass.display import Displayed
 from graphpass.ir import Ref
 from graphpass.ir.attrs import Shape
 from graphpass.schema import dtypes
@@ -82,7 +83,7 @@ class HostGroup:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Displayed):
     """What `convert` would do. Shares are fractions of the estimated work of one request.
 
     `refusal` says why `convert` would write nothing, and is None when it would. `replicas` is None

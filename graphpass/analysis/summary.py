@@ -11,6 +11,7 @@ from graphpass.analysis.variables import REFERENCE_VARIABLE_OPS
 from graphpass.analysis.wiring import partitioned_calls
 from graphpass.devices.clusters import TpuCluster, tpu_clusters
 from graphpass.devices.metadata import ReplicateMetadata
+from graphpass.display import Displayed
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
@@ -89,7 +90,7 @@ class MetaGraphSummary:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(Displayed):
     """`kind` is graphdef, metagraph or savedmodel. `checkpoint_bytes` is None without one."""
 
     model: str

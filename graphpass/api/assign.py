@@ -7,10 +7,11 @@ from pathlib import Path
 from graphpass.api.keywords import OutputPath
 from graphpass.devices.assignment import assign_devices, save_assignment
 from graphpass.devices.topology import load_topology
+from graphpass.display import Displayed
 
 
 @dataclass(frozen=True)
-class DeviceAssignment:
+class DeviceAssignment(Displayed):
     """Where each replica runs. `coordinates` and `device_ids` are by replica, then logical core.
 
     A coordinate is (x, y, z, core), within `mesh_shape`. `ring` says whether each replica

@@ -19,6 +19,7 @@ from graphpass.api.load import ModelSource, load
 from graphpass.api.placing import convert_options
 from graphpass.api.rewriting import VerificationError, audited, pending
 from graphpass.api.verify import verify_options
+from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
 from graphpass.io.write import check_output
 from graphpass.ir import Model
@@ -30,7 +31,7 @@ from graphpass.verification import DEFAULT_TIMEOUT, Verification, verify_models
 
 
 @dataclass(frozen=True)
-class Conversion:
+class Conversion(Displayed):
     """The converted model, what was done to it, and the evidence. `verification` may be None."""
 
     model: Model
@@ -54,6 +55,7 @@ def convert(
     target: str = "tpu",
     output: OutputPath = None,
     force: bool = False,
+    report: OutputPath = None,
     tags: Names = None,
     signature: Names = None,
     inputs: Names = None,
@@ -93,6 +95,7 @@ def convert(
 
     Without `output` nothing is written. Raises `NotApplicableError` when there is nothing to
     place, and `VerificationError` when the result is not shown to be right. Neither leaves output.
+    `report` is an HTML page to write, which a failed verification gets too.
     """
     keywords = locals()
     if verify:
@@ -106,18 +109,32 @@ def convert(
     path = None if output is None else Path(output)
     if path is not None:
         check_output(source, path, force=force)
+    if report is not None:
+        from graphpass.api.report import check_report, write_report
+
+        check_report(Path(report), source, path)
     draft = draft_conversion(source, options)
     if draft.plan.refusal is not None:
         raise NothingToPlaceError(draft.plan)
     converted = apply_conversion(draft)
     audit = audited(source, converted, path)
+
+    def reported(verification: Verification | None) -> Conversion:
+        result = Conversion(converted, path, draft.plan, verification, audit)
+        if report is not None:
+            if progress is not None:
+                progress(f"writing the report {report}")
+            write_report(Path(report), draft, result)
+        return result
+
     if not verify:
-        written = None if path is None else converted.save(path, force=force)
-        return Conversion(converted, written, draft.plan, None, audit)
+        result = reported(None)
+        return result if path is None else replace(result, output=converted.save(path, force=force))
     if selection.signatures:
         checks = replace(checks, selection=replace(selection, signatures=draft.plan.signatures))
     with pending(converted, path, force=force) as candidate:
         verification = verify_models(source, candidate, checks, progress)
+        result = reported(verification)
         if verification.verdict not in ("equal", "weak"):
             raise VerificationError(source.label, verification)
-    return Conversion(converted, path, draft.plan, verification, audit)
+    return result

@@ -1,6 +1,6 @@
 """`graphpass.draw`."""
 
-from collections.abc import Mapping
+import inspect
 from dataclasses import InitVar, dataclass
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,14 @@ from typing import Any
 from graphpass.analysis.plan import Plan
 from graphpass.api.keywords import (
     Names,
-    OptionalPath,
     OutputPath,
-    assignments,
-    batch_axes_of,
-    device_names,
-    repeated,
     selection_of,
 )
 from graphpass.api.load import ModelSource, load
+from graphpass.api.placing import convert_options
+from graphpass.api.plan import plan
 from graphpass.errors import OptionError
 from graphpass.passes.convert import draft_conversion
-from graphpass.passes.convert_options import ConvertOptions
 from graphpass.pictures.notebook import framed
 from graphpass.pictures.picture import Picture, check_picture_path, model_picture, plan_picture
 
@@ -54,53 +50,28 @@ def draw(
     signature: Names = None,
     inputs: Names = None,
     outputs: Names = None,
-    function: Names = None,
-    keep_on_host: Names = None,
-    min_share: float = 0.0,
-    replicas: int | None = None,
-    batch_axis: Mapping[str, int | str | None] | Names = None,
-    topology: OptionalPath = None,
-    device_assignment: OptionalPath = None,
-    cores_per_replica: int | None = None,
-    tpu_metadata: Mapping[str, Any] | Names = None,
-    devices: Names = None,
-    collectives: bool = False,
+    **steering: Any,
 ) -> Drawing:
-    """A picture of a model; with `target`, of what `convert` would do with the same keywords.
+    """A picture of a model; with `target`, of what `convert` would do.
 
-    `output` ends in .html, .svg, .png, .pdf or .dot. Without it nothing is written, and the result
-    shows itself in a notebook.
+    `steering` takes any further keyword of `plan`. `output` ends in .html, .svg, .png, .pdf or
+    .dot. Without it nothing is written, and the result shows itself in a notebook.
     """
-    selection = selection_of(tags, signature, inputs, outputs)
-    steering = (function, keep_on_host, min_share, batch_axis, tpu_metadata, devices, collectives)
-    placing = (replicas, topology, device_assignment, cores_per_replica)
-    if target is None and (any(steering) or any(value is not None for value in placing)):
-        raise OptionError("these flags steer a plan, which is drawn only with --target; add it")
+    choosing = {"tags": tags, "signature": signature, "inputs": inputs, "outputs": outputs}
+    keywords = inspect.signature(plan).bind(model, target=target, **choosing, **steering)
+    keywords.apply_defaults()
+    for key in (key for key, value in steering.items() if value and target is None):
+        flag = key.replace("_", "-")
+        raise OptionError(f"--{flag} steers a plan, which is drawn only with --target; add that")
     source, path = load(model), None if output is None else Path(output)
     if path is not None:
         check_picture_path(path, [source])
-    plan = None
     if target is None:
-        picture = model_picture(source, selection, focus, depth)
+        planned, picture = None, model_picture(source, selection_of(**choosing), focus, depth)
     else:
-        options = ConvertOptions(
-            target,
-            selection,
-            repeated(function),
-            repeated(keep_on_host),
-            min_share,
-            replicas,
-            batch_axes_of(batch_axis),
-            topology,
-            device_assignment,
-            cores_per_replica,
-            assignments(tpu_metadata, "--tpu-metadata", "matrix_precision=float32"),
-            device_names(devices),
-            collectives,
-        )
-        draft = draft_conversion(source, options)
-        picture, plan = plan_picture(draft, focus, depth), draft.plan
+        draft = draft_conversion(source, convert_options(source, keywords.arguments))
+        planned, picture = draft.plan, plan_picture(draft, focus, depth)
     if path is not None:
         picture.write(path)
     view = picture.view
-    return Drawing(source.label, path, view.title, len(view.boxes), view.hidden, plan, picture)
+    return Drawing(source.label, path, view.title, len(view.boxes), view.hidden, planned, picture)

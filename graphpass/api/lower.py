@@ -16,13 +16,14 @@ from graphpass.api.keywords import (
 )
 from graphpass.api.load import ModelSource, load
 from graphpass.devices.clusters import tpu_clusters, uses_tpu
+from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Model
 from graphpass.passes.lower import lower_model
 
 
 @dataclass(frozen=True)
-class Lowering:
+class Lowering(Displayed):
     """The plain model, the clusters that it emulates, and its MetaGraphs' tags."""
 
     model: Model

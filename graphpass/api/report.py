@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from graphpass.api.audit import audit
 from graphpass.errors import OutputError, printable
 from graphpass.ir import Model
 from graphpass.matching import diff_models
 from graphpass.passes.convert import Draft
 from graphpass.pictures.picture import check_picture_path
 from graphpass.pictures.report import conversion_report
-from graphpass.verification import Verification
+
+if TYPE_CHECKING:
+    from graphpass.api.convert import Conversion
 
 
 def check_report(report: Path, source: Model, output: Path | None) -> None:
@@ -24,21 +26,9 @@ def check_report(report: Path, source: Model, output: Path | None) -> None:
             )
 
 
-def write_report(
-    report: Path,
-    draft: Draft,
-    converted: Model,
-    output: Path | None,
-    verification: Verification | None,
-) -> None:
-    """`converted` may still lie in its staging folder; the page calls it by its final name."""
-    named = replace(converted, files=replace(converted.files, given=output or Path("converted")))
+def write_report(report: Path, draft: Draft, conversion: "Conversion") -> None:
+    """The model need not be written yet; the page calls it by the name that it will have."""
+    model = conversion.model
+    named = replace(model, files=replace(model.files, given=conversion.output or Path("converted")))
     changes = diff_models(draft.model, named, draft.meta.tags)
-    findings = audit(
-        named,
-        target=draft.options.target,
-        topology=draft.options.topology,
-        tags=draft.tags or None,
-        isolated=True,
-    )
-    conversion_report(draft.plan, changes, verification, findings).write(report)
+    conversion_report(draft.plan, changes, conversion.verification, conversion.audit).write(report)

@@ -13,6 +13,9 @@ from graphpass.errors import printable
 @click.command("convert")
 @click.argument("model")
 @options.writing
+@click.option(
+    "--report", metavar="FILE.html", help="Write plan, diff, verification and audit as one page."
+)
 @options.placing
 @options.replicating
 @options.optimizing
@@ -34,7 +37,8 @@ def command(model: str, style: str, **keywords: Any) -> None:
     """
     with reported(style) as progress:
         result = graphpass.convert(model, progress=progress, **options.given(keywords))
-    finish(result, style, _text)
+    page = f"\nwrote {printable(keywords['report'])}" if keywords["report"] else ""
+    finish(result, style, lambda conversion: _text(conversion) + page)
 
 
 def _text(result: "graphpass.Conversion") -> str:

@@ -28,6 +28,7 @@ viewing = options.together(
 @viewing
 @options.placing
 @options.replicating
+@options.optimizing
 @options.selecting
 @options.format_option()
 def command(model: str, style: str, **keywords: Any) -> None:

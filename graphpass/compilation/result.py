@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from graphpass.display import Displayed
+
 # "not-checked" means that the question could not be put to the compiler, or got no answer.
 Status: TypeAlias = Literal["compiled", "too-large", "failed", "not-checked"]
 
@@ -47,7 +49,7 @@ class MaxBatch:
 
 
 @dataclass(frozen=True)
-class Compilation:
+class Compilation(Displayed):
     """`verdict` is the worst status among `programs`. `hbm_limit_bytes` is what one core offers."""
 
     verdict: Status

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from graphpass.pictures.scene import NOT_SERVING, Scene
+from graphpass.pictures.scene import NOT_SERVING, Link, Scene
 
 MOST_CHILDREN = 24
 _WORD = re.compile(r"[^_.\-]+")
@@ -51,10 +51,11 @@ class Tree:
         self.scene, self.sheet = scene, sheet
         members = scene.sheets[sheet].members()
         self.rank = {item: rank for rank, item in enumerate(_producers_first(scene, members))}
-        self.users: dict[int, list[int]] = {item: [] for item in members}
+        self.uses: dict[int, list[tuple[int, Link]]] = {item: [] for item in members}
         for item in self.rank:
             for link in scene.items[item].links:
-                self.users[link.source].append(item)
+                self.uses[link.source].append((item, link))
+        self.users = {item: [user for user, _ in uses] for item, uses in self.uses.items()}
         self.host: dict[int, int] = {}
         self.folded: dict[int, list[int]] = {}
         for item in reversed(self.rank):

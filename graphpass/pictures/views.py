@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from graphpass.pictures.boxes import Box, Boxes, clipped
@@ -92,16 +92,14 @@ class Viewer:
                 outside[side][item] = rest.get(side, len(boxes) - 1)
             return inside[item] if item in inside else outside[side][item]
 
-        leaving = {user: None for leaf in inside for user in tree.users[leaf] if user not in inside}
-        for target in (*inside, *leaving):
-            for source, tensor, status in self.scene.items[target].links:
-                within = source in inside and target in inside
-                if source in tree.host or target in tree.host:
-                    continue
-                if within or (tensor is not None and (source in inside or target in inside)):
-                    ends = box(source, 0), box(target, 1)
-                    if ends[0] != ends[1]:
-                        edges.setdefault(ends, []).append((source, tensor, status))
+        arriving = ((leaf, link) for leaf in inside for link in self.scene.items[leaf].links)
+        leaving = (pair for leaf in inside for pair in tree.uses[leaf] if pair[0] not in inside)
+        for target, (source, tensor, status) in chain(arriving, leaving):
+            hidden_end = source in tree.host or target in tree.host
+            if not hidden_end and (tensor is not None or (source in inside and target in inside)):
+                ends = box(source, 0), box(target, 1)
+                if ends[0] != ends[1]:
+                    edges.setdefault(ends, []).append((source, tensor, status))
         arrows = [_arrow(boxes, ends, found) for ends, found in edges.items()]
         folded = sum(len(tree.folded.get(leaf, ())) for leaf in inside)
         noun = "box" if len(parts) == 1 else "boxes"

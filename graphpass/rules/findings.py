@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from graphpass.display import Displayed
 from graphpass.rules.rule import Severity
 
 Target: TypeAlias = Literal["cpu", "gpu", "tpu"]
@@ -63,7 +64,7 @@ class Unreadable:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Displayed):
     """Findings by model, gravest first. `accepted` counts the places that the baseline hid."""
 
     findings: tuple[Finding, ...]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from graphpass.display import Displayed
+
 Verdict = Literal["equal", "weak", "different", "not-run"]
 
 # How messages name each loader and each check.
@@ -75,7 +77,7 @@ class ClusterCheck:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Displayed):
     """The verdict on two models, and its evidence.
 
     `reason` explains every verdict but "equal". `emulated` says that a TPU model was lowered and
