@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from graphpass.analysis.cost import COPY_OPS
 from graphpass.analysis.eligibility import VALUE_SHAPED_OPS
 from graphpass.analysis.reasons import Reason
+from graphpass.analysis.shapes import Shapes
 from graphpass.analysis.sites import Site
 from graphpass.ir import Graph, Node
 from graphpass.schema import dtypes
@@ -17,7 +18,7 @@ _SHAPED_BY_VALUES = re.compile(
 _SIZING_INPUTS = re.compile("size|shape|dims|num|multiples|paddings|axis|begin|end|^k$")
 
 
-def outside_compiled(site: Site, host: Mapping[str, Reason]) -> set[str]:
+def outside_compiled(site: Site, shapes: Shapes, host: Mapping[str, Reason]) -> set[str]:
     """The nodes that the TPU cannot run, and that alone would split a cluster in two."""
     graph = site.graph
     live = graph.downstream(ref.node for ref in site.fed)
@@ -32,7 +33,9 @@ def outside_compiled(site: Site, host: Mapping[str, Reason]) -> set[str]:
     chosen = {
         name
         for name in graph.downstream(working) & graph.upstream(working) & host.keys()
-        if host[name].code in ("no-kernel", "string") and _is_pure(graph, graph.nodes[name])
+        if host[name].code in ("no-kernel", "string")
+        and _is_pure(graph, graph.nodes[name])
+        and _has_sized_strings(graph.nodes[name], shapes)
     }
     # A string cannot cross the cluster's rim, so both its ends must be inside.
     fetched = {ref.node for ref in site.fetched}
@@ -65,6 +68,14 @@ def _is_pure(graph: Graph, node: Node) -> bool:
         and not _SHAPED_BY_VALUES.search(node.op)
         and all(graph.nodes[ref.node].op == "Const" for ref in sizing)
     )
+
+
+def _has_sized_strings(node: Node, shapes: Shapes) -> bool:
+    """The bridge fails on a string of open shape between two ops, whoever wrote them."""
+    if dtypes.STRING not in (*node.input_dtypes(), *node.output_dtypes()):
+        return True
+    found = (shapes[ref].shape for ref in (*node.inputs, *node.outputs()))
+    return all(s is not None and all(isinstance(size, int) for size in s) for s in found)
 
 
 def _string_neighbours(site: Site, node: Node) -> list[str]:

@@ -127,7 +127,7 @@ def _placement(
     eligibility = judge_site(meta, site, shapes, target.device)
     host = {**steered, **eligibility.obstacles}
     work = {name: runs * costs.work(graph.nodes[name], shapes) for name in site.demands}
-    outside = outside_compiled(site, host) - steered.keys() if target.soft else set()
+    outside = outside_compiled(site, shapes, host) - steered.keys() if target.soft else set()
     host = {name: reason for name, reason in host.items() if name not in outside}
     if (target.replicas or 1) == 1 and not target.batched:
         clustering = Clustering(site, costs, host, eligibility.constants)
@@ -179,9 +179,10 @@ def _choose(placements: Sequence[Placement], costs: Costs, *, keep_all: bool) ->
     weights = {(p, key): weight(p, home) for (p, key), home in homes.items()}
     heaviest = max(weights.values(), default=(False, 0))
     # Each kind of request keeps its own largest cluster, unless that is slight beside another's.
-    largest = {}
-    for placement, key in sorted(list(weights)[::-1], key=weights.__getitem__):
-        largest.update(dict.fromkeys(_requests(placement.site, key[1]), (placement, key)))
+    largest: dict[tuple[str, int], tuple[Placement, tuple[int, int]]] = {}
+    for placement, key in sorted(weights, key=weights.__getitem__, reverse=True):
+        for request in _requests(placement.site, key[1]):
+            largest.setdefault(request, (placement, key))
     leading = {c for c in largest.values() if weights[c][0] or weights[c] == heaviest}
     kept: dict[Placement, dict[tuple[int, int], set[str]]] = {p: {} for p in placements}
     for (placement, key), home in homes.items():

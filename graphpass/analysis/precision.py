@@ -114,7 +114,7 @@ def _narrow(
     tables: set[str],
     exits: Collection[str],
 ) -> set[str]:
-    """`steady` nodes do not depend on the request, and `tables` are wide enough to be embeddings."""
+    """`steady` nodes do not depend on the request; `tables` are wide enough to be embeddings."""
     narrow: set[str] = set()
     for node in (graph.nodes[name] for name in order):
         sources = [ref.node for ref in node.inputs]
@@ -138,7 +138,7 @@ def _narrow(
     for name in reversed(order):
         op, users = graph.nodes[name].op, members.intersection(graph.consumers[name])
         holds = op in ("Const", "ReadVariableOp") or op in _MOVING_OPS
-        if holds and name in steady and name in able and name not in exits:
-            if users and users <= narrow:
-                narrow.add(name)
+        is_weight_only = holds and name in steady and name not in exits
+        if is_weight_only and name in able and users and users <= narrow:
+            narrow.add(name)
     return narrow

@@ -1,6 +1,6 @@
 """Take clusters out of their sites, and put in their place whatever calls them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -94,12 +94,12 @@ def moved_nodes(placement: Placement, cut: Cut, outside: Mapping[Ref, Ref]) -> l
         ).without_attrs("_class")
         for node in (graph.nodes[name] for name in cut.nodes)
     ]
-    return _marked_for_host(nodes, placement.outside) if placement.outside else nodes
+    return _marked_for_host(placement, nodes) if placement.outside else nodes
 
 
-def _marked_for_host(nodes: Sequence[Node], chosen: Collection[str]) -> list[Node]:
+def _marked_for_host(placement: Placement, nodes: Sequence[Node]) -> list[Node]:
     """Each trip to the host gets a name, as no path may leave one and come back to it."""
-    trips: dict[str, int] = {}
+    chosen, trips = placement.outside, dict[str, int]()
     for node in nodes:
         trips[node.name] = max(
             (
@@ -115,6 +115,12 @@ def _marked_for_host(nodes: Sequence[Node], chosen: Collection[str]) -> list[Nod
         else node
         for node in nodes
     ]
+
+
+def argument_shape(placement: Placement, ref: Ref) -> Shape:
+    """What to declare for a cluster's input: the bridge needs sizes to outside-compile strings."""
+    is_needed = placement.outside and placement.splitting is None
+    return static_shape(placement.shapes, ref) if is_needed else None
 
 
 def result_shapes(placement: Placement, refs: Iterable[Ref]) -> list[Shape]:

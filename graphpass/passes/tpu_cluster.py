@@ -6,6 +6,7 @@ from typing import Any
 
 from graphpass.devices.clusters import CLUSTER_ATTR
 from graphpass.ir import Graph, Node, Ref
+from graphpass.ir.attrs import Shape
 from graphpass.ir.edit import Builder, Names
 from graphpass.schema import dtypes
 
@@ -28,13 +29,16 @@ class TpuFunction:
         )
         self._output_core = "" if is_spmd else "/device:TPU_REPLICATED_CORE:0"
 
-    def input(self, name: str, dtype: int, *, shared: bool = False) -> Ref:
+    def input(self, name: str, dtype: int, *, shared: bool = False, shape: Shape = None) -> Ref:
         """Add an argument for each replica, or one for all, and return what the body reads."""
         if dtype == dtypes.RESOURCE:
             # The runtime copies a variable to the core only if a cluster node reads the argument.
             return self.builder.argument(name, dtype)
         count = 1 if shared else self.replicas
         args = [self.builder.argument(name, dtype) for _ in range(count)]
+        if shape is not None:
+            added = self.builder.nodes[-count:]
+            self.builder.nodes[-count:] = (n.with_attrs(_output_shapes=[shape]) for n in added)
         replicated = self._frame.add(
             "TPUReplicatedInput",
             *(args * self.replicas if shared else args),

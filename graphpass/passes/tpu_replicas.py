@@ -4,7 +4,7 @@ from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder
 from graphpass.ir.tensors import make_constant
-from graphpass.passes.outline import Call, CallSite
+from graphpass.passes.outline import Call, CallSite, argument_shape
 from graphpass.passes.replica_body import ReplicaBody, Tally
 from graphpass.passes.replicate import Replication
 from graphpass.passes.tpu_cluster import TpuFunction
@@ -31,7 +31,15 @@ def call_on_tpu_replicas(metadata: ReplicateMetadata, at: CallSite) -> Call:
     host = Replication(at, replicas)
     function = TpuFunction(at.name, cut.nodes, metadata.attrs())
     dealt = [*host.inputs, *host.tally]
-    inside = [function.input(d.ref.node, d.dtype, shared=len(d.tensors) == 1) for d in dealt]
+    inside = [
+        function.input(
+            d.ref.node,
+            d.dtype,
+            shared=len(d.tensors) == 1,
+            shape=argument_shape(at.placement, d.ref),
+        )
+        for d in dealt
+    ]
     tally = Tally(*inside[len(host.inputs) :]) if host.tally else None
     nodes = Builder(function.builder.names)
     ReplicaBody(at.placement, nodes, tally, all_reduce).add(

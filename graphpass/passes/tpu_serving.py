@@ -2,7 +2,7 @@
 
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.ir import Ref
-from graphpass.passes.outline import Call, CallSite, moved_nodes, result_shapes
+from graphpass.passes.outline import Call, CallSite, argument_shape, moved_nodes, result_shapes
 from graphpass.passes.tpu_cluster import TpuFunction
 from graphpass.schema import dtypes
 
@@ -12,7 +12,10 @@ def call_on_tpu(metadata: ReplicateMetadata, at: CallSite) -> Call:
     takes = [dtypes.base(graph.dtype(ref)) for ref in cut.inputs]
     gives = [graph.dtype(ref) for ref in cut.outputs]
     function = TpuFunction(at.name, cut.nodes, metadata.attrs(serving=True))
-    outside = {ref: function.input(ref.node, t) for ref, t in zip(cut.inputs, takes, strict=True)}
+    outside = {
+        ref: function.input(ref.node, dtype, shape=argument_shape(at.placement, ref))
+        for ref, dtype in zip(cut.inputs, takes, strict=True)
+    }
     body = function.finish(
         moved_nodes(at.placement, cut, outside), list(zip(cut.outputs, gives, strict=True))
     )

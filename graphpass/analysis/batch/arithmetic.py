@@ -154,8 +154,8 @@ def _labels(term: str, rank: int) -> list[str | int]:
 
 RULES: dict[str, Rule] = {
     **each(
-        """Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0e BesselI1e Bitcast Bucketize Cast Ceil
-        ComplexAbs Conj Cos Cosh Digamma Elu Erf Erfc Erfinv Exp Expm1 FakeQuantWithMinMaxArgs
+        """Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0e BesselI1e Bitcast Bucketize Cast
+        Ceil ComplexAbs Conj Cos Cosh Digamma Elu Erf Erfc Erfinv Exp Expm1 FakeQuantWithMinMaxArgs
         FakeQuantWithMinMaxVars Floor Identity Imag Inv Invert IsFinite IsInf IsNan LeakyRelu Lgamma
         Log Log1p LogicalNot Ndtri Neg OnesLike PopulationCount PreventGradient Real Reciprocal Relu
         Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot Softplus Softsign Sqrt Square

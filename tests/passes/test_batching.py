@@ -1,0 +1,128 @@
+"""`convert --batch-sizes`, judged by stock TensorFlow's BatchFunction under threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphpass
+from tests.stock import assert_same, on_cpu, session_of, v1_graph, weights
+from tests.verification.builders import graph, rows
+
+KERNEL = weights(3, 4)
+
+
+def batching_nodes(graph_def):
+    return [node for node in graph_def.node if node.op == "BatchFunction"]
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"replicas": 2}, {"target": "cpu", "replicas": 2}], ids=["serving", "tpu", "cpu"]
+)
+def test_concurrent_requests_of_any_size_get_their_own_rows(tf, form):
+    before = rows(tf, lambda x: tf.nn.softmax(x @ KERNEL))
+    model = graphpass.convert(before, batch_sizes="4,2", verify=False, **form).model
+    after = model.to_graph_def() if "target" in form else on_cpu(model)
+    (node,) = batching_nodes(after)
+    assert list(node.attr["allowed_batch_sizes"].list.i) == [2, 4]
+    feeds = [{"x:0": weights(n % 12, 3, seed=n)} for n in range(96)]
+    with (
+        session_of(tf, before) as old,
+        session_of(tf, after, 2) as new,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        found = list(pool.map(lambda feed: new.run("y0:0", feed), feeds))
+        assert_same(found, [old.run("y0:0", feed) for feed in feeds])
+
+
+def test_a_saved_model_is_verified_under_concurrent_requests(sentiment):
+    result = graphpass.convert(sentiment, batch_sizes=[1, 8], signature="serve")
+    found = result.verification
+    assert found.verdict == "equal"
+    assert {(c.loader, c.threads) for c in found.comparisons} == {
+        (loader, threads) for loader in ("v1", "v2") for threads in (1, 8)
+    }
+    assert found.comparisons[0].batches == (1, 2, 5, 9)
+    assert {check.status for check in found.cluster_checks} == {"passed"}
+
+
+def test_verify_catches_rows_that_mix_only_when_requests_share_a_batch(tf):
+    def centred(x):
+        return x - tf.reduce_mean(x, 0)
+
+    batched = tf.nondifferentiable_batch_function(1, 64, 100_000, autograph=False)(centred)
+    found = graphpass.verify(rows(tf, centred), rows(tf, lambda x: batched(x)), test_batches="2,3")
+    assert found.verdict == "different"
+    assert [c.outputs[0].status for c in found.comparisons] == ["equal", "different"]
+
+
+def test_each_queue_has_a_name_of_its_own(tf):
+    def build(kernel):
+        def both(a, b):
+            return a @ kernel, tf.tanh(b @ kernel)
+
+        spec = ("float32", [None, 3])
+        return graphpass.convert(graph(tf, both, a=spec, b=spec), batch_sizes=4, verify=False)
+
+    nodes = [n for k in (KERNEL, -KERNEL) for n in batching_nodes(build(k).model.to_graph_def())]
+    assert len({node.attr["shared_name"].s for node in nodes} - {b""}) == 4
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("h - tf.reduce_mean(h, 0)", r"node Mean \(Mean\) reduces over the batch"),
+        ("tf.cumsum(h, 0)", r"node Cumsum \(Cumsum\) mixes the rows"),
+        ("tf.matmul(h, h, transpose_b=True)", r"node MatMul_1 \(MatMul\)"),
+        ("h / tf.cast(tf.shape(h)[0], tf.float32)", r"node \w+ \(\w+\) is not seen to treat rows"),
+        ("h * scale", r"tensor scale:0 \(Placeholder\) may differ between requests"),
+        ("h * tf.random.uniform([])", "may differ between requests"),
+        ("tf.tanh(tf.transpose(h))", "does not have one row for each example"),
+        ("tf.tanh(tf.reshape(h, [-1, 2]))", "does not have one row for each example"),
+    ],
+)
+def test_what_is_not_row_by_row_is_refused_with_its_node(tf, tmp_path, expression, cause):
+    def build(x, scale):
+        return eval(expression, {"tf": tf, "h": x @ KERNEL, "scale": scale})
+
+    before = graph(tf, build, x=("float32", [None, 3]), scale=("float32", []))
+    with pytest.raises(graphpass.NotApplicableError, match=cause):
+        graphpass.convert(before, batch_sizes="2,4", output=tmp_path / "out", verify=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_node_that_mixes_rows_can_be_kept_outside_the_batch(tf):
+    before = rows(tf, lambda x: (x - tf.reduce_mean(x, 0)) @ KERNEL)
+    result = graphpass.convert(before, batch_sizes=4, keep_on_host=["Mean", "Sub"])
+    assert result.verification.verdict == "equal"
+
+
+def test_a_fixed_batch_size_is_refused(tf):
+    before = graph(tf, lambda x: x @ KERNEL, x=("float32", [2, 3]))
+    assert "fix the batch size at 2" in graphpass.plan(before, batch_sizes=4).refusal
+
+
+def test_a_failing_request_is_an_error_and_later_ones_are_answered(tf):
+    with v1_graph(tf) as built:
+        ids = tf.compat.v1.placeholder(tf.int32, [None], "ids")
+        tf.matmul(tf.gather(weights(5, 3), ids), KERNEL, name="y")
+    model = graphpass.convert(built.as_graph_def(), batch_sizes=4, verify=False).model
+    with session_of(tf, on_cpu(model)) as session:
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            session.run("y:0", {"ids:0": [9]})
+        assert_same([session.run("y:0", {"ids:0": [1]})], [weights(5, 3)[np.array([1])] @ KERNEL])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"batch_sizes": "0,4"}, "positive sizes"),
+        ({"batch_sizes": ""}, "positive sizes"),
+        ({"batch_sizes": 4, "batch_threads": 0}, "--batch-threads is 0"),
+        ({"batch_queue": 4}, "add --batch-sizes"),
+        ({"batch_sizes": 4, "target": "cpu", "replicas": 2, "collectives": True}, "not safe"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(sentiment, options, cause):
+    with pytest.raises(graphpass.OptionError, match=cause):
+        graphpass.plan(sentiment, **options)
