@@ -156,7 +156,7 @@ class Boxes:
             lines = [_PURPOSES[step]]
         size = counted(len(items), "node")
         lines.append(f"{size}: {_tally((item.node.op for item in items), 3, len(size) + 2)}")
-        lines += _devices(leaves)
+        lines += _devices(leaves) if kind != "aside" else []
         statuses, changes = {leaf.status for leaf in leaves}, _changes(items)
         status = "same"
         if len(statuses) == 1 and statuses != {"same"}:

@@ -20,6 +20,7 @@ def conversion_report(
     verdict = verification.verdict if verification else "weak"
     failed = verdict not in ("equal", "weak")
     evidence = sections.verification_headline(verification)
+    warned = any(finding.severity != "note" for finding in audit.findings)
     cards = (
         _card("Plan", sections.plan_headline(plan)),
         _card("Diff", headline(diff)),
@@ -31,7 +32,7 @@ def conversion_report(
         _card(
             "Audit",
             sections.audit_headline(audit),
-            "bad" if not audit.passed else "doubtful" if audit.findings else "good",
+            "bad" if not audit.passed else "doubtful" if warned else "good",
         ),
     )
     below = (

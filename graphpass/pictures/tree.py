@@ -122,7 +122,16 @@ class Tree:
             for index in self.rank
             if (cluster := items[index].cluster) is not None
         }
-        paths = {}
+        paths, own = {}, self.scene.sheets[self.sheet]
+        # In a cluster's own function, what comes after its body: the nodes that hand results out.
+        handing: set[int] = set()
+        for index in self.rank if own.cluster else ():
+            for source in (
+                link.source for link in items[index].links if link.source not in self.host
+            ):
+                body = items[source].role != "input" and items[source].path[:1] != (own.name,)
+                if items[index].path[:1] == (own.name,) and (body or source in handing):
+                    handing.add(index)
         for index in (index for index in self.rank if index not in self.host):
             item, scopes = items[index], items[index].path
             # All that a rewrite adds behind a cluster's call serves to join the results.
@@ -133,7 +142,7 @@ class Tree:
                 scopes = (scopes[0], "join", *scopes[1:])
             # A scope with nodes on both sides of a cluster is two boxes, or it would form a loop.
             side = "" if item.frame or (scopes and scopes[0] in calls) else str(levels[index])
-            paths[index] = (item.frame, side, *scopes)
+            paths[index] = (item.frame, "out" if index in handing else side, *scopes)
         return paths
 
     def _fill(self) -> None:
@@ -188,22 +197,25 @@ class Tree:
             label = self.label(part, scope)
             found = list(_WORD.finditer(label))
             plain = isinstance(part, int) or part.kind == "scope"
-            end = isinstance(part, int) and self.scene.items[part].role
+            has_role = isinstance(part, int) and self.scene.items[part].role
             stem = (
-                label[: found[words - 1].end()] if plain and not end and len(found) > words else at
+                label[: found[words - 1].end()]
+                if plain and not has_role and len(found) > words
+                else at
             )
             families.setdefault(stem, []).append(at)
         if len(families) == 1:
             return self._families(parts, scope, words + 1)
         grouped: list[Part] = []
+        done = 0
         for key, places in families.items():
-            members = [parts[at] for at in places]
-            if len(places) < 3 or places[-1] - places[0] >= 1.5 * len(places):
-                grouped += members
-            else:
-                children = self.limited(self._families(members, scope, words + 1))
-                grouped.append(Group("family", f"{key}*", children, scope))
-        return sorted(grouped, key=self.last_rank)
+            start, end = places[0], places[-1] + 1
+            # A family takes in the strangers among its members, such as residual additions.
+            if start >= done and len(places) >= 3 and end - start <= 2 * len(places):
+                children = self.limited(self._families(parts[start:end], scope, words + 1))
+                grouped += [*parts[done:start], Group("family", f"{key}*", children, scope)]
+                done = end
+        return grouped + parts[done:]
 
     def limited(self, parts: list[Part]) -> list[Part]:
         """`parts`, or runs of them where they are too many. Clusters stay in sight."""

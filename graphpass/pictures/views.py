@@ -125,6 +125,8 @@ class Viewer:
         return scope
 
     def _is_change(self, item: Item) -> bool:
+        if self.scene.sheets[item.sheet].status != "same" and item.status != "changed":
+            return False  # In a function that is new or gone, everything is.
         if item.status != "same":
             return not item.minor
         return not self.boxes.affected.isdisjoint(item.opens)
@@ -142,7 +144,7 @@ class Viewer:
             return 3
         if group.kind == "frame":
             return 0
-        if len({item.status for item in items}) == 1 and items[0].status not in ("same", "changed"):
+        if len({item.status for item in items}) == 1 and items[0].status in ("added", "removed"):
             return int(alone)
         telling = any(map(self._is_change, items)) or len({item.hue for item in items}) > 1
         return 2 if telling else 1
