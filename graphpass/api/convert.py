@@ -19,12 +19,12 @@ from graphpass.api.load import ModelSource, load
 from graphpass.api.placing import convert_options
 from graphpass.api.rewriting import VerificationError, audited, pending
 from graphpass.api.verify import verify_options
+from graphpass.conversion.apply import apply_conversion
+from graphpass.conversion.convert import draft_conversion
 from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
 from graphpass.io.write import check_output
 from graphpass.ir import Model
-from graphpass.passes.apply import apply_conversion
-from graphpass.passes.convert import draft_conversion
 from graphpass.rules.findings import Audit
 from graphpass.runtime import warm_up
 from graphpass.verification import DEFAULT_TIMEOUT, Verification, verify_models

@@ -14,8 +14,8 @@ from graphpass.api.keywords import (
 from graphpass.api.load import ModelSource, load
 from graphpass.api.placing import convert_options
 from graphpass.api.plan import plan
+from graphpass.conversion.convert import draft_conversion
 from graphpass.errors import OptionError
-from graphpass.passes.convert import draft_conversion
 from graphpass.pictures.notebook import framed
 from graphpass.pictures.picture import Picture, check_picture_path, model_picture, plan_picture
 

@@ -15,11 +15,11 @@ from graphpass.api.keywords import (
     sizes,
 )
 from graphpass.api.load import ModelSource, load
+from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import tpu_clusters, uses_tpu
 from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Model
-from graphpass.passes.lower import lower_model
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from graphpass.api.keywords import (
     selection_of,
     sizes,
 )
+from graphpass.conversion.batching import Batching
+from graphpass.conversion.convert_options import ConvertOptions
+from graphpass.conversion.converter_options import converter_choices
 from graphpass.errors import OptionError, printable
 from graphpass.io.text import read_text
 from graphpass.io.text_fields import Fields
 from graphpass.ir import Model
-from graphpass.passes.batching import Batching
-from graphpass.passes.convert_options import ConvertOptions
-from graphpass.passes.converter_options import converter_choices
 
 _BATCH_KEYWORDS = {
     "batch_timeout_micros": "timeout_micros",

@@ -13,7 +13,7 @@ from graphpass.api.keywords import (
 )
 from graphpass.api.load import ModelSource, load
 from graphpass.api.placing import convert_options
-from graphpass.passes.convert import draft_conversion
+from graphpass.conversion.convert import draft_conversion
 
 
 def plan(

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graphpass.conversion.convert import Draft
 from graphpass.errors import OutputError, printable
 from graphpass.ir import Model
 from graphpass.matching import diff_models
-from graphpass.passes.convert import Draft
 from graphpass.pictures.picture import check_picture_path
 from graphpass.pictures.report import conversion_report
 

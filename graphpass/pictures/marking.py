@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from graphpass.analysis.reasons import REASONS
+from graphpass.conversion.convert import Draft
 from graphpass.matching import Change, Detail, Diff, Place
 from graphpass.matching.align import Alignment
 from graphpass.matching.compare import UNUSED as UNUSED_DETAIL
 from graphpass.matching.result import alignments_of
 from graphpass.matching.weights import changed_constants
-from graphpass.passes.convert import Draft
 from graphpass.pictures.scene import (
     UNUSED,
     Link,

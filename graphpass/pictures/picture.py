@@ -9,12 +9,12 @@ from typing import Any
 
 from graphpass.analysis.plan import Plan
 from graphpass.analysis.selection import Selection, select
+from graphpass.conversion.convert import Draft
 from graphpass.errors import OptionError, OutputError, listed, printable
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Model
 from graphpass.matching import Diff
 from graphpass.matching.result import alignments_of
-from graphpass.passes.convert import Draft
 from graphpass.pictures import sections
 from graphpass.pictures.atlas import Atlas
 from graphpass.pictures.dot import dot_source

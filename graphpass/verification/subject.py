@@ -10,12 +10,12 @@ from pathlib import Path
 
 from graphpass.analysis.flow import nodes_behind
 from graphpass.analysis.safety import find_hazards
+from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import GraphpassError, OutputError, printable
 from graphpass.io.read import OLD_SHARDS, checkpoint_prefix
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
-from graphpass.passes.lower import lower_model
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
 from graphpass.verification import startup
 from graphpass.verification.devices import cpu_count, on_logical_cpus

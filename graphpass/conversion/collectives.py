@@ -9,12 +9,12 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from graphpass.conversion.replicate import PLAIN_JOINS, Joins
+from graphpass.conversion.shards import reshaped, vector
 from graphpass.devices.hosts import task_of
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder
 from graphpass.ir.tensors import make_constant
-from graphpass.passes.replicate import PLAIN_JOINS, Joins
-from graphpass.passes.shards import reshaped, vector
 from graphpass.schema import dtypes
 from graphpass.schema.dtypes import INT32
 

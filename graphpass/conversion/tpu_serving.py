@@ -1,9 +1,9 @@
 """The serving form: one replica, sent to whichever core is free by TPUPartitionedCall."""
 
+from graphpass.conversion.outline import Call, CallSite, argument_shape, moved_nodes, result_shapes
+from graphpass.conversion.tpu_cluster import TpuFunction
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.ir import Ref
-from graphpass.passes.outline import Call, CallSite, argument_shape, moved_nodes, result_shapes
-from graphpass.passes.tpu_cluster import TpuFunction
 from graphpass.schema import dtypes
 
 

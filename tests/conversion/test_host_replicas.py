@@ -15,7 +15,7 @@ KERNEL = weights(4, 4)
 UNDER_LOAD = """
 import sys
 import tensorflow as tf
-from tests.passes.test_host_replicas import serve_under_load
+from tests.conversion.test_host_replicas import serve_under_load
 from tests.stock import v1_loaded, v2_loaded
 
 (cpu,) = tf.config.list_physical_devices("CPU")

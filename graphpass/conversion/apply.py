@@ -6,19 +6,19 @@ from functools import cached_property, partial
 
 from graphpass.analysis.sites import serving_nodes
 from graphpass.analysis.variables import variable_writers
+from graphpass.conversion.batching import call_batched
+from graphpass.conversion.bfloat16 import call_in_bfloat16, call_with_copies
+from graphpass.conversion.collectives import Collectives
+from graphpass.conversion.convert import Draft
+from graphpass.conversion.host_replicas import HostCaller, with_inlinable_callers
+from graphpass.conversion.mirrors import Mirrors, with_forgetting
+from graphpass.conversion.outline import Call, Caller, CallSite, outline_clusters
+from graphpass.conversion.sharding import call_sharded
+from graphpass.conversion.tpu_replicas import call_on_tpu_replicas
+from graphpass.conversion.tpu_serving import call_on_tpu
 from graphpass.io.read import checkpoint_files
 from graphpass.io.write import serialize
 from graphpass.ir import Model
-from graphpass.passes.batching import call_batched
-from graphpass.passes.bfloat16 import call_in_bfloat16, call_with_copies
-from graphpass.passes.collectives import Collectives
-from graphpass.passes.convert import Draft
-from graphpass.passes.host_replicas import HostCaller, with_inlinable_callers
-from graphpass.passes.mirrors import Mirrors, with_forgetting
-from graphpass.passes.outline import Call, Caller, CallSite, outline_clusters
-from graphpass.passes.sharding import call_sharded
-from graphpass.passes.tpu_replicas import call_on_tpu_replicas
-from graphpass.passes.tpu_serving import call_on_tpu
 
 
 def apply_conversion(draft: Draft) -> Model:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphpass.analysis.sharding import Split
+from graphpass.conversion.outline import Call, Caller, CallSite
 from graphpass.devices.clusters import CLUSTER_ATTR
 from graphpass.ir import Graph, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, rewired
-from graphpass.passes.outline import Call, Caller, CallSite
 from graphpass.schema import dtypes
 from graphpass.schema.messages import message_class
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.weights import is_weight
+from graphpass.conversion.collectives import Collectives
+from graphpass.conversion.mirrors import Mirrors, add_call
+from graphpass.conversion.outline import Call, CallSite
+from graphpass.conversion.replica_body import ReplicaBody, Tally
+from graphpass.conversion.replicate import PLAIN_JOINS, Replication
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Builder, Names
-from graphpass.passes.collectives import Collectives
-from graphpass.passes.mirrors import Mirrors, add_call
-from graphpass.passes.outline import Call, CallSite
-from graphpass.passes.replica_body import ReplicaBody, Tally
-from graphpass.passes.replicate import PLAIN_JOINS, Replication
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from graphpass.analysis.cost import CONTRACTION_OPS
+from graphpass.conversion.unroll_replicas import CROSS_REPLICA_OPS, unroll_replicas
 from graphpass.devices.clusters import (
     CLUSTER_ATTR,
     REPLICATION_ATTR,
@@ -16,7 +17,6 @@ from graphpass.errors import NotApplicableError, printable
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
 from graphpass.ir.tensors import make_constant
-from graphpass.passes.unroll_replicas import CROSS_REPLICA_OPS, unroll_replicas
 from graphpass.schema import dtypes
 
 _TPU_ATTRS = (

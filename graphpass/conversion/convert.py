@@ -14,15 +14,15 @@ from graphpass.analysis.selection import select
 from graphpass.analysis.sharding import Split, choose_splits
 from graphpass.analysis.steering import Steering
 from graphpass.analysis.wiring import formed_clusters
+from graphpass.conversion.collectives import TIMEOUT_SECONDS
+from graphpass.conversion.convert_options import ConvertOptions
+from graphpass.conversion.tpu_replicas import ALL_REDUCE_DTYPES
 from graphpass.devices.clusters import is_tpu_op, uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.errors import ModelError, NotApplicableError, OptionError, listed, printable
 from graphpass.ir import MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import Names
 from graphpass.ir.validate import call_faults
-from graphpass.passes.collectives import TIMEOUT_SECONDS
-from graphpass.passes.convert_options import ConvertOptions
-from graphpass.passes.tpu_replicas import ALL_REDUCE_DTYPES
 from graphpass.schema.kernels import Device
 
 # These reasons say what a node is, not what went against it.

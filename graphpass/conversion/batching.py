@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from graphpass.conversion.outline import Call, Caller, CallSite, result_shapes
+from graphpass.conversion.shards import arithmetic, dimension, vector
 from graphpass.errors import OptionError
 from graphpass.ir import Graph, Ref
 from graphpass.ir.edit import Builder, identity, rewired
-from graphpass.passes.outline import Call, Caller, CallSite, result_shapes
-from graphpass.passes.shards import arithmetic, dimension, vector
 from graphpass.schema import dtypes
 from graphpass.schema.dtypes import INT32
 

@@ -1,13 +1,13 @@
 """The replicated TPU form: one cluster of N replicas, in a function behind a plain call."""
 
+from graphpass.conversion.outline import Call, CallSite, argument_shape
+from graphpass.conversion.replica_body import ReplicaBody, Tally
+from graphpass.conversion.replicate import Replication
+from graphpass.conversion.tpu_cluster import TpuFunction
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder
 from graphpass.ir.tensors import make_constant
-from graphpass.passes.outline import Call, CallSite, argument_shape
-from graphpass.passes.replica_body import ReplicaBody, Tally
-from graphpass.passes.replicate import Replication
-from graphpass.passes.tpu_cluster import TpuFunction
 from graphpass.schema import dtypes
 
 # XlaAllReduce takes no 64-bit types, so the host joins those.

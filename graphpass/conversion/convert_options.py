@@ -9,12 +9,12 @@ from typing import Any
 from graphpass.analysis.batch import BatchAxes
 from graphpass.analysis.selection import Selection
 from graphpass.analysis.sharding import Policy
+from graphpass.conversion.batching import Batching
 from graphpass.devices.assignment import assign_devices, load_assignment
 from graphpass.devices.hosts import replica_devices
 from graphpass.devices.metadata import DEPRECATED, ReplicateMetadata
 from graphpass.devices.topology import Topology, load_topology
 from graphpass.errors import OptionError, listed, printable
-from graphpass.passes.batching import Batching
 
 TARGETS = ("tpu", "cpu", "gpu")
 MAX_REPLICAS = 16_384

@@ -6,11 +6,11 @@ from typing import Any
 
 from graphpass.analysis.selection import Selection
 from graphpass.analysis.sharding import POLICIES, Policy
+from graphpass.conversion.batching import Batching
 from graphpass.devices.topology import parse_topology
 from graphpass.errors import OptionError, listed, printable
 from graphpass.io.text_fields import Fields
 from graphpass.ir import MetaGraph
-from graphpass.passes.batching import Batching
 
 _STATES = ("DEFAULT", "ENABLED", "DISABLED")
 _NAMING = ("function_alias", "concrete_function_name", "signature_name")

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from graphpass.conversion.combine import combine
 from graphpass.devices.clusters import cluster_of
 from graphpass.errors import NotApplicableError, printable
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.tensors import constant_values
-from graphpass.passes.combine import combine
 from graphpass.schema import dtypes
 
 MAX_UNROLLED_NODES = 2_000_000

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphpass.analysis.batch import Rows
+from graphpass.conversion.combine import combine
+from graphpass.conversion.outline import CallSite, result_shapes
+from graphpass.conversion.replica_body import Tally, reductions_in
+from graphpass.conversion.shards import Shards
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder, identity
-from graphpass.passes.combine import combine
-from graphpass.passes.outline import CallSite, result_shapes
-from graphpass.passes.replica_body import Tally, reductions_in
-from graphpass.passes.shards import Shards
 from graphpass.schema import dtypes
 
 
