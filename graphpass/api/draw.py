@@ -17,7 +17,8 @@ from graphpass.api.plan import plan
 from graphpass.conversion.convert import draft_conversion
 from graphpass.errors import OptionError
 from graphpass.pictures.notebook import framed
-from graphpass.pictures.picture import Picture, check_picture_path, model_picture, plan_picture
+from graphpass.pictures.picture import Picture, check_picture_path, model_picture
+from graphpass.pictures.planned import plan_picture
 
 
 @dataclass(frozen=True)

@@ -169,6 +169,8 @@ class _Comparison:
                 _edges_text(self.before, [Edge("", *was) if moved else old]),
                 _edges_text(self.after, [Edge("", *now) if moved else new]),
             )
+            if texts[0] == texts[1]:
+                texts = (texts[0], f"another {texts[1]}")
             inserted = self.backward[now[0]] < 0 or self.forward[was[0]] < 0
             yield Detail(old.slot, *texts), inserted
 

@@ -23,6 +23,7 @@ _KEYS: dict[str, Key] = {
     "weight": lambda k, v: k.web.vertices[v].weight,
     "down name": lambda k, v: (k.down[v], k.name[v]),
     "up name": lambda k, v: (k.up[v], k.name[v]),
+    "spelling": lambda k, v: (k.family[v], k.op[v], k.name[v], k.web.node(v).inputs),
     "down": lambda k, v: k.down[v],
     "up": lambda k, v: k.up[v],
     "label": lambda k, v: k.label[v],
@@ -49,7 +50,7 @@ class Pairing:
         self._rules: Sequence[tuple[Callable[[int, int], Iterator[None]], bool]] = (
             (self._members("both", "weight", "all", "down name", "up name"), True),
             (self._neighbours("weight", "down", "up", "label", "label name"), False),
-            (self._members("down", "up"), True),
+            (self._members("spelling", "down", "up"), True),
             (self._neighbours("label", "op name", "op"), False),
             (self._members("label name", "op name"), True),
             (self._edited, False),

@@ -29,7 +29,8 @@ from graphpass.matching.values import bits, tensor_type
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 
-_CHUNK = 1 << 20
+# Small enough to stay in the cache.
+_CHUNK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def _measured(change: WeightChange, old: _Values, new: _Values) -> WeightChange:
             if strings[0]:
                 differing += times * int((first != second).sum())
                 continue
-            if old.dtype == new.dtype and np.array_equal(bits(first), bits(second)):
+            if old.dtype == new.dtype and first.tobytes() == second.tobytes():
                 continue
             a, b = _wide(first, old.dtype), _wide(second, new.dtype)
             apart = (bits(first) != bits(second)).any(axis=1) if old.dtype == new.dtype else a != b

@@ -1,6 +1,5 @@
 """The dtype and shape to write on each edge: as recorded, or else inferred."""
 
-from graphpass.analysis.plan import static_shape
 from graphpass.analysis.shapes import Fact, infer_shapes
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.attrs import Shape
@@ -36,7 +35,7 @@ class EdgeShapes:
                 if node.op == "TPUReplicatedInput" and node.inputs[:1] and node.inputs[0] in given:
                     facts[Ref(node.name)] = given[node.inputs[0]]
             inferred = infer_shapes(self._meta, graph, facts)
-            shapes |= {ref: static_shape(inferred, ref) for ref in unknown}
+            shapes |= {ref: _static(inferred[ref]) for ref in unknown}
         for node in graph.nodes.values():
             name = node.attr("f") if node.op.endswith("PartitionedCall") else None
             if (callee := self._meta.functions.get(name or "")) and name not in self._arguments:

@@ -22,8 +22,8 @@ def first_view(viewer: Viewer, focus: str | None, depth: int | None) -> View:
     for number in order:
         if wanted and wanted in (sheets[number].name, sheets[number].alias):
             return viewer.of_group(number, viewer.tree(number).root, depth)
-    for whole in (True, False):
-        for number in order:
+    for number in order:
+        for whole in (True, False):
             for name, part in _named(viewer, number):
                 if name == wanted or (not whole and name.endswith(f"/{wanted}")):
                     if isinstance(part, Group):

@@ -1,9 +1,7 @@
-"""Scenes that tell more than one model does: what a diff found, or what a plan decided."""
+"""The scene of a diff: AFTER, marked with what changed."""
 
 from collections.abc import Mapping
 
-from graphpass.analysis.reasons import REASONS
-from graphpass.conversion.convert import Draft
 from graphpass.matching import Change, Detail, Diff, Place
 from graphpass.matching.align import Alignment
 from graphpass.matching.compare import UNUSED as UNUSED_DETAIL
@@ -18,32 +16,7 @@ from graphpass.pictures.scene import (
     fixed_nodes,
     new_item,
 )
-from graphpass.pictures.sections import reason_hues
 from graphpass.render.changes import is_only_waiting, weight_line
-from graphpass.render.words import percent
-
-
-def plan_scene(draft: Draft) -> Scene:
-    """The graphs that were planned, with their calls inlined as `convert` does."""
-    scene, plan, hues = Scene(), draft.plan, reason_hues(draft.plan)
-    meta = draft.meta.with_graphs(placement.site.graph for placement in draft.placements)
-    sheets = add_metagraph(scene, meta, chosen=draft.signatures)
-    copies = f", {plan.replicas} replicas" if plan.replicas else ""
-    for group in plan.host:
-        for node in group.nodes:
-            if (index := sheets[node.function].items.get(node.name)) is not None:
-                detail = f" ({node.detail})" if node.detail else ""
-                scene.items[index].reason = group.reason
-                scene.items[index].hue = hues.get(group.reason)
-                scene.items[index].notes = (f"On the host: it {REASONS[group.reason]}{detail}.",)
-    for cluster in plan.clusters:
-        share = f"{percent(cluster.share)} of the work"
-        scene.frames[cluster.name] = f"{plan.target.upper()} cluster{copies}, {share}"
-        items = sheets[cluster.function].items
-        for item in (scene.items[items[name]] for name in cluster.nodes if name in items):
-            item.frame, item.role, item.hue = cluster.name, "", None
-            item.notes += (f"In cluster {cluster.name}.",)
-    return scene
 
 
 def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:

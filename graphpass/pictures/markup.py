@@ -38,6 +38,10 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]], most: int = 200) -
     return tag("table", tag("thead", header), tag("tbody", *body))
 
 
+def section(title: str, *content: str) -> Markup:
+    return tag("section", tag("h2", title), *content, id=title.lower())
+
+
 def asset(name: str) -> Markup:
     """A file that ships in this package."""
     return Markup((resources.files(__package__) / "assets" / name).read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ from typing import Any
 from graphpass.analysis.plan import Plan
 from graphpass.matching import Diff
 from graphpass.pictures import sections
-from graphpass.pictures.markup import Markup, asset, table, tag, together
+from graphpass.pictures.markup import Markup, asset, section, table, tag, together
 from graphpass.pictures.picture import diff_picture
 from graphpass.render.json import plain
 from graphpass.rules.findings import Audit
@@ -40,7 +40,7 @@ def _content(result: Any) -> Markup:
     held = {k: v for k, v in fields.items() if isinstance(v, Plan | Verification | Audit)}
     rest = plain({key: value for key, value in fields.items() if key not in held})
     rows = [(key, _cell(value)) for key, value in rest.items()]
-    own = sections.section(type(result).__name__, table(("Field", "Value"), rows))
+    own = section(type(result).__name__, table(("Field", "Value"), rows))
     return together([own, *map(_content, held.values())])
 
 

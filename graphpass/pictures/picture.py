@@ -7,26 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from graphpass.analysis.plan import Plan
 from graphpass.analysis.selection import Selection, select
-from graphpass.conversion.convert import Draft
 from graphpass.errors import OptionError, OutputError, listed, printable
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Model
 from graphpass.matching import Diff
 from graphpass.matching.result import alignments_of
-from graphpass.pictures import sections
 from graphpass.pictures.atlas import Atlas
 from graphpass.pictures.dot import dot_source
 from graphpass.pictures.focus import first_view
 from graphpass.pictures.layout import Layouts, rendered
-from graphpass.pictures.marking import change_key, diff_scene, plan_scene
-from graphpass.pictures.markup import Markup, tag, together
+from graphpass.pictures.marking import change_key, diff_scene
+from graphpass.pictures.markup import Markup, section, table, tag
 from graphpass.pictures.page import page_html
 from graphpass.pictures.replicas import replicas_html
 from graphpass.pictures.scene import Scene, Sheet, add_metagraph
 from graphpass.pictures.views import View, Viewer
-from graphpass.render.changes import MARKS, entries, headline
+from graphpass.render.changes import MARKS, entries, headline, largest_first, weight_line
 from graphpass.render.words import counted
 
 FORMATS = (".html", ".svg", ".png", ".pdf", ".dot")
@@ -123,27 +120,6 @@ def model_picture(
     )
 
 
-def plan_picture(draft: Draft, focus: str | None, depth: int | None) -> Picture:
-    viewer, plan = Viewer(plan_scene(draft)), draft.plan
-    view = first_view(viewer, focus, depth)
-    about = [_reasons(plan)]
-    return Picture(
-        plan.model, sections.plan_headline(plan), viewer, view, about, [sections.plan_section(plan)]
-    )
-
-
-def _reasons(plan: Plan) -> Markup:
-    lines = (
-        tag(
-            "p",
-            sections.reason_chip(plan, g.reason),
-            f" {counted(len(g.nodes), 'node')}: each {g.explanation}.",
-        )
-        for g in plan.host
-    )
-    return together([tag("h2", "On the host"), *lines]) if plan.host else Markup()
-
-
 def diff_picture(diff: Diff, focus: str | None = None, depth: int | None = None) -> Picture:
     scene, items = diff_scene(diff)
     if not scene.sheets:
@@ -158,8 +134,17 @@ def diff_picture(diff: Diff, focus: str | None = None, depth: int | None = None)
         viewer,
         first_view(viewer, focus, depth),
         about,
-        [sections.weights_section(diff)],
+        [_weights(diff)],
         lambda atlas: _steps(diff, items, atlas),
+    )
+
+
+def _weights(diff: Diff) -> Markup:
+    rows = [(w.name, w.key or "a constant", weight_line(w)) for w in largest_first(diff.weights)]
+    return (
+        section("Weights", table(("Weight", "Stored as", "Change"), rows, 2000))
+        if rows
+        else Markup()
     )
 
 

@@ -1,4 +1,4 @@
-"""Plans, weights, verifications and audits as HTML, for reports and for notebooks."""
+"""Plans, verifications and audits as HTML, for reports and for notebooks."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,9 +6,8 @@ from itertools import cycle
 
 from graphpass.analysis.plan import Plan, Tensor
 from graphpass.errors import listed
-from graphpass.matching import Diff
-from graphpass.pictures.markup import Markup, table, tag, together
-from graphpass.render.changes import largest_first, op_tally, weight_line
+from graphpass.pictures.markup import Markup, section, table, tag, together
+from graphpass.render.changes import op_tally
 from graphpass.render.plan import plan_text
 from graphpass.render.verification import verification_text
 from graphpass.render.words import counted, percent, typed
@@ -19,10 +18,6 @@ from graphpass.verification import Verification
 _PLAIN_REASONS = ("input", "captured", "variable", "no-input", "rim")
 # Far apart, and none of them the clusters' blue.
 _HUES = (28, 150, 315, 55, 275, 355, 95, 182)
-
-
-def section(title: str, *content: str) -> Markup:
-    return tag("section", tag("h2", title), *content, id=title.lower())
 
 
 def preformatted(text: str) -> Markup:
@@ -90,15 +85,6 @@ def _tensors(tensors: Sequence[Tensor], last: str = "") -> Markup:
     ]
     lines += [f"and {len(tensors) - 4:,} more"] if len(tensors) > 4 else []
     return together(tag("div", line) for line in (*lines, last) if line)
-
-
-def weights_section(diff: Diff) -> Markup:
-    rows = [(w.name, w.key or "a constant", weight_line(w)) for w in largest_first(diff.weights)]
-    return (
-        section("Weights", table(("Weight", "Stored as", "Change"), rows, 2000))
-        if rows
-        else Markup()
-    )
 
 
 def verification_headline(verification: Verification | None) -> str:

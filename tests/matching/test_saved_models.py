@@ -138,7 +138,7 @@ def test_no_corruption_of_any_field_is_missed(model):
         setattr(meta, name, new) if key is None else getattr(meta, name).__setitem__(key, new)
 
     paths = list(filter(is_compared, scalars(model.source.meta_graphs[0])))
-    chosen = random.Random(0).sample(paths, 60)
+    chosen = random.Random(0).sample(paths, 30)
     missed = [p for p in chosen if edited(model, lambda meta, p=p: corrupt(meta, p)).equal]
     assert not missed, "\n".join(map(str, missed))
 

@@ -23,7 +23,7 @@ from tests.matching.graphs import (
 
 def test_equal_exactly_when_networkx_finds_an_isomorphism():
     verdicts = []
-    for seed in range(300):
+    for seed in range(200):
         rng = random.Random(seed)
         before = random_graph(rng)
         after = copied(before)

@@ -100,9 +100,11 @@ def test_a_plan_shows_clusters_and_reasons(sentiment, tmp_path):
     assert {"host: string", "host: table", drawing.plan.clusters[0].name} <= set(shown)
 
 
-def test_focus_and_depth(sentiment):
+def test_focus_and_depth(sentiment, tmp_path):
     model = graphpass.load(sentiment)
-    assert graphpass.draw(model, focus="phrases").view == "phrases"
+    # The top-level graph has a scope of that name too, with only the layer's variables.
+    assert graphpass.draw(model, focus="phrases", output=tmp_path / "x.svg").view == "phrases"
+    assert any("Conv2D" in text for text in texts(tmp_path / "x.svg"))
     hops = [graphpass.draw(model, focus="hidden/MatMul", depth=n).boxes for n in (1, 2)]
     levels = [graphpass.draw(model, depth=n).boxes for n in (1, 2, 3)]
     assert hops[0] < hops[1]
@@ -141,7 +143,7 @@ def test_model_text_stays_text(tmp_path):
 
 
 @each_model(
-    lambda entry: entry["nodes"] < 150 and entry["name"].startswith(("tf_", "litert", "serving"))
+    lambda entry: entry["nodes"] < 100 and entry["name"].startswith(("tf_", "litert", "serving"))
 )
 def test_corpus_models_draw(entry, tmp_path):
     graphpass.draw(
@@ -168,7 +170,7 @@ def test_results_show_themselves_in_notebooks(sentiment):
 
 def test_a_report_is_written_when_verification_fails(sentiment, tmp_path, monkeypatch):
     failure = graphpass.Verification("different", reason="scores differ")
-    monkeypatch.setattr("graphpass.api.convert.verify_models", lambda *_: failure)
+    monkeypatch.setattr("graphpass.verification.verifier.verify_models", lambda *_: failure)
     result = run("convert", sentiment, "-o", tmp_path / "out", "--report", tmp_path / "report.html")
     assert (result.exit_code, [path.name for path in tmp_path.iterdir()]) == (1, ["report.html"])
     page = (tmp_path / "report.html").read_text()

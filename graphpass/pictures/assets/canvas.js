@@ -54,9 +54,11 @@ const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.
 function labelArrow(arrow, taken, across) {
   const length = arrow.line.getTotalLength();
   const width = arrow.label.length * 6.4;
+  const leftward = arrow.line.getPointAtLength(length).x < arrow.line.getPointAtLength(0).x - 2 !== arrow.joins;
   const spots = [0.55, 0.7, 0.35, 0.85, 0.2].flatMap((part) => {
     const { x, y } = arrow.line.getPointAtLength(length * part);
-    return [x + 6, x - width - 6, x - width / 2].map((left) => ({ x: left, y: y - 5, width, height: 11 }));
+    const sides = leftward ? [x - width - 8, x + 8] : [x + 8, x - width - 8];
+    return [...sides, x - width / 2].map((left) => ({ x: left, y: y - 5, width, height: 11 }));
   });
   const within = (spot) => spot.x > Math.min(-16, across / 2 - 300) && spot.x + width < Math.max(across + 16, across / 2 + 300);
   const free = [...spots.filter(within), ...spots].find((spot) => !taken.some((other) => overlap(spot, other)));
@@ -82,6 +84,11 @@ class Canvas {
     for (const box of this.boxes) box.group = drawBox(box);
     this.world.replaceChildren(...this.arrows.map((arrow) => arrow.group), ...this.boxes.map((box) => box.group));
     const taken = this.boxes.map((box) => ({ ...box, width: box.width + 4, height: box.height + 4 }));
+    // Labels go on the outside of a fan, whether it spreads from one box or joins in one.
+    for (const arrow of this.arrows) {
+      const count = (end) => this.arrows.filter((other) => other[end] === arrow[end]).length;
+      arrow.joins = count("target") > count("source");
+    }
     this.world.append(...this.arrows.filter((arrow) => arrow.label).map((arrow) => labelArrow(arrow, taken, view.size[0])));
     // A long view opens readable, on its first change, and not whole.
     this.fit(0.62);
