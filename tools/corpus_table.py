@@ -17,7 +17,8 @@ import graphpass
 from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.cost import Costs
 from graphpass.analysis.selection import Selection, select
-from graphpass.verification import VerifyOptions, run_model
+from graphpass.verification import VerifyOptions
+from graphpass.verification.single import run_model
 from tools.corpus import CORPUS, manifest
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.schema import dtypes
@@ -11,6 +12,7 @@ REFERENCE_VARIABLE_OPS = frozenset({"Variable", "VariableV2"})
 WHILE_OPS = frozenset({"While", "StatelessWhile"})
 BRANCH_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 
+_BINDING_OPS = WHILE_OPS | BRANCH_OPS | {"TPUPartitionedCall", "BatchFunction"}
 _HARMLESS = READ_OPS | {"VarIsInitializedOp", "DisableCopyOnRead", "IsVariableInitialized"}
 _FORWARDING = frozenset(
     {"Identity", "IdentityN", "Switch", "Merge", "Enter", "Exit", "NextIteration", "StopGradient"}
@@ -23,8 +25,7 @@ def bound_inputs(meta: MetaGraph, node: Node) -> tuple[Ref, ...] | None:
         return node.inputs[1:]
     if node.op == "TPUPartitionedCall":
         return node.inputs[:-1]
-    known = node.op in WHILE_OPS or node.op == "BatchFunction" or meta.callee(node) is not None
-    return node.inputs if known else None
+    return node.inputs if node.op in _BINDING_OPS or meta.callee(node) is not None else None
 
 
 def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
@@ -81,10 +82,21 @@ def _identity(node: Node) -> tuple[str, str]:
     return node.attr("container"), node.attr("shared_name") or node.name
 
 
+def _positions(refs: Iterable[Ref]) -> dict[Ref, list[int]]:
+    found: dict[Ref, list[int]] = {}
+    for position, ref in enumerate(refs):
+        found.setdefault(ref, []).append(position)
+    return found
+
+
 class _Uses:
     def __init__(self, meta: MetaGraph) -> None:
         self.meta = meta
         self.known: dict[tuple[str, int], frozenset[int] | None] = {}
+        # A call takes every variable of a model, so it must not be searched once for each.
+        self._slots = cache(lambda node: _positions(bound_inputs(meta, node) or node.inputs))
+        self._results = cache(lambda graph: _positions(result.ref for result in graph.results))
+        self._callees = cache(meta.callees)
 
     def trace(self, graph: Graph, handle: Ref, active: Container[str]) -> frozenset[int] | None:
         """The positions at which the graph returns a handle; None if it may write through it."""
@@ -93,14 +105,17 @@ class _Uses:
         for ref in pending:
             for name in graph.consumers[ref.node]:
                 node = graph.nodes[name]
-                if name not in active or ref not in node.inputs or node.op in _HARMLESS:
+                if name not in active or node.op in _HARMLESS or not self._takes(node, ref):
                     continue
                 passed = self._by_reference(node, ref) if by_reference else self._onward(node, ref)
                 if passed is None:
                     return None
                 pending += (new for new in passed if new not in seen)
                 seen.update(passed)
-        return frozenset(i for i, result in enumerate(graph.results) if result.ref in seen)
+        return frozenset(i for ref in seen for i in self._results(graph).get(ref, ()))
+
+    def _takes(self, node: Node, ref: Ref) -> bool:
+        return ref in self._slots(node) or ref in node.inputs
 
     @staticmethod
     def _by_reference(node: Node, ref: Ref) -> list[Ref] | None:
@@ -113,12 +128,11 @@ class _Uses:
         if node.op in _FORWARDING:
             types = node.output_dtypes()
             return [ref for ref in node.outputs() if types[ref.port] == dtypes.RESOURCE]
-        bound = bound_inputs(self.meta, node)
-        if bound is None:
+        if node.op not in _BINDING_OPS and self.meta.callee(node) is None:
             return None
         ports: set[int] = set()
-        for slot in (slot for slot, ref in enumerate(bound) if ref == handle):
-            for name in self.meta.callees(node):
+        for slot in self._slots(node).get(handle, ()):
+            for name in self._callees(node):
                 returned = self._argument(name, slot)
                 # In another position it would be another argument of the next iteration.
                 if returned is None or (node.op in WHILE_OPS and returned - {slot}):

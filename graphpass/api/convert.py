@@ -26,8 +26,7 @@ from graphpass.errors import NotApplicableError
 from graphpass.io.write import check_output
 from graphpass.ir import Model
 from graphpass.rules.findings import Audit
-from graphpass.runtime import warm_up
-from graphpass.verification import DEFAULT_TIMEOUT, Verification, verify_models
+from graphpass.verification import DEFAULT_TIMEOUT, Verification
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,11 @@ def convert(
     """
     keywords = locals()
     if verify:
+        # TensorFlow takes seconds to load, and NumPy a tenth, which --no-verify should not pay.
+        from graphpass.runtime import warm_up
+
         warm_up()
+        from graphpass.verification.verifier import verify_models
     source = load(model)
     options = convert_options(source, keywords)
     selection = options.selection

@@ -12,7 +12,7 @@ from graphpass.api.keywords import (
     sizes,
 )
 from graphpass.api.load import ModelSource, load
-from graphpass.verification import DEFAULT_TIMEOUT, Verification, VerifyOptions, verify_models
+from graphpass.verification import DEFAULT_TIMEOUT, Verification, VerifyOptions
 
 
 def verify(
@@ -38,6 +38,8 @@ def verify(
     A mismatch is a verdict, not an exception. Raises `GraphpassError` for options that do not
     fit, and for a model that could reach outside itself unless `trust` is set.
     """
+    from graphpass.verification.verifier import verify_models
+
     selection = selection_of(tags, signature, inputs, outputs)
     options = verify_options(
         selection, feed, shape, test_batches, rtol, atol, trust, timeout, master

@@ -1,5 +1,6 @@
 """The `graphpass` command. Only this package prints or exits."""
 
+import gc
 import importlib
 import io
 import signal
@@ -59,4 +60,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # An exit, unlike the default action, removes half-written output on its way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    group(prog_name="graphpass")
+    # A model is millions of long-lived objects, which each full collection would walk in vain.
+    gc.set_threshold(200_000, 50, 1000)
+    try:
+        group(prog_name="graphpass")
+    finally:
+        gc.freeze()

@@ -36,7 +36,7 @@ def command(model: str, style: str, **keywords: Any) -> None:
     """Compile a TPU model with Google's TPU compiler, without a TPU.
 
     For each cluster and batch size: whether it compiles, its HBM against the chip's, its FLOPs
-    and the compiler's time estimate. It needs the extra: pip install 'graphpass[tpu-compiler]'.
+    and the compiler's time estimate. It needs the extra: pip install '.[tpu-compiler]'.
 
     \b
     Examples:

@@ -46,7 +46,7 @@ def compile_model(
     if not is_installed():
         raise GraphpassError(
             "the TPU compiler is not installed; on x86-64 Linux, "
-            "`pip install 'graphpass[tpu-compiler]'` installs it"
+            "`pip install '.[tpu-compiler]'` in a clone of graphpass installs it"
         )
     warm_up()
     with TpuCompiler(target, options.timeout) as compiler:

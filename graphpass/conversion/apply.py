@@ -17,7 +17,7 @@ from graphpass.conversion.sharding import call_sharded
 from graphpass.conversion.tpu_replicas import call_on_tpu_replicas
 from graphpass.conversion.tpu_serving import call_on_tpu
 from graphpass.io.read import checkpoint_files
-from graphpass.io.write import serialize
+from graphpass.io.serialize import serialized_parts
 from graphpass.ir import Model
 
 
@@ -72,7 +72,8 @@ class _Calls:
         model, options = self.draft.model, self.draft.options
         choices = options.selection, options.batching, replace(self.draft.plan, model="")
         digest = hashlib.sha256(repr(choices).encode(errors="replace"))
-        digest.update(serialize(replace(model, text=False)))
+        for part in serialized_parts(replace(model, text=False)):
+            digest.update(part)
         # A checkpoint's index has a checksum of every weight.
         files = checkpoint_files(model)
         for path in [path for path in files if path.suffix == ".index"] or files:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from graphpass.analysis.precision import Narrowing, retyped
 from graphpass.conversion.mirrors import Mirrors
 from graphpass.conversion.outline import Call, Caller, CallSite
@@ -16,7 +14,7 @@ from graphpass.ir.tensors import constant_tensor, tensor_array
 from graphpass.schema.dtypes import BFLOAT16, FLOAT32
 from graphpass.schema.messages import TensorProto
 
-_LARGEST_FINITE = np.float32(float.fromhex("0x1.fep127"))
+_LARGEST_FINITE = float.fromhex("0x1.fep127")
 _QUIET_NAN = 0x7FC0
 
 
@@ -80,6 +78,8 @@ def with_casts(graph: Graph) -> Graph:
 
 
 def _in_bfloat16(node: Node) -> Node:
+    import numpy as np
+
     node = retyped(node, FLOAT32, BFLOAT16)
     tensor = constant_tensor(node)
     if tensor is None:
@@ -89,7 +89,7 @@ def _in_bfloat16(node: Node) -> Node:
         raise ModelError(f"constant {printable(node.name)} is malformed; export the model again")
     # The lowest float32, a common mask, would round to minus infinity and turn 0 * mask into NaN.
     finite = np.where(np.isinf(values), values, np.clip(values, -_LARGEST_FINITE, _LARGEST_FINITE))
-    bits = finite.reshape(-1).view(np.uint32)
+    bits = finite.astype(np.float32, copy=False).reshape(-1).view(np.uint32)
     nearest_even = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
     content = np.where(np.isnan(values).reshape(-1), _QUIET_NAN, nearest_even).astype("<u2")
     value = TensorProto(

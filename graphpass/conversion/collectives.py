@@ -53,7 +53,10 @@ class Collectives:
             _CARRIERS[dtype],
             everyone,
         )
-        first, carrier = builder.within("gather", self.devices[0]), _CARRIERS[dtype]
+        carrier = _CARRIERS[dtype]
+        # A GPU has no Split for integers.
+        host = f"{task_of(self.devices[0])}/device:CPU:0"
+        first = builder.within("gather", self.devices[0] if carrier in dtypes.FLOATS else host)
         shares = first.add("Split", first.constant(0), gathered[0], num_split=len(parts), T=carrier)
         unpacked = [
             self._unpacked(first, Ref(shares.node, i), parts[0], dtype) for i in range(len(parts))

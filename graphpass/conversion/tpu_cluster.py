@@ -6,7 +6,7 @@ from typing import Any
 
 from graphpass.devices.clusters import CLUSTER_ATTR
 from graphpass.ir import Graph, Node, Ref
-from graphpass.ir.attrs import Shape
+from graphpass.ir.attrs import Shape, encode_attr
 from graphpass.ir.edit import Builder, Names
 from graphpass.schema import dtypes
 
@@ -18,7 +18,7 @@ class TpuFunction:
         self.name, self.replicas = name, int(metadata["num_replicas"])
         self.builder = Builder(Names(taken))
         self._frame = self.builder.within(name)
-        self._mark = {CLUSTER_ATTR: name}
+        self._mark: dict[str, Any] = {CLUSTER_ATTR: encode_attr(name)}
         self._pivot = self._frame.add("NoOp", name="pivot", _pivot_for_cluster=name).node
         self._metadata = self._frame.add(
             "TPUReplicateMetadata", controls=[self._pivot], **metadata, **self._mark

@@ -8,14 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from google.protobuf.message import EncodeError
-
 from graphpass.errors import ModelError, OutputError, printable
-from graphpass.io.parse import MAX_PROTO_BYTES
 from graphpass.io.read import PROTO_NAMES, checkpoint_prefix
+from graphpass.io.serialize import serialized_parts
 from graphpass.ir import Model
-from graphpass.ir.encode import encode_model
-from graphpass.schema.messages import POOL
 
 
 def save_model(model: Model, output: Path, *, force: bool = False) -> Path:
@@ -79,7 +75,7 @@ def check_output(model: Model, output: Path, *, force: bool = False) -> None:
 
 def write_model(model: Model, path: Path, *, link: bool = False) -> None:
     """Write to a path that is new. With `link`, weights and assets are linked, not copied."""
-    content = serialize(model)
+    parts = serialized_parts(model)
     if model.kind == "savedmodel":
         path.mkdir()
     for target, source in companions(model, path).items():
@@ -87,24 +83,10 @@ def write_model(model: Model, path: Path, *, link: bool = False) -> None:
             target.mkdir()
         elif not (link and _linked(source, target)):
             shutil.copyfile(source, target)
-    (path / PROTO_NAMES[model.text] if model.kind == "savedmodel" else path).write_bytes(content)
-
-
-def serialize(model: Model) -> bytes:
-    """The bytes of a model's graph file; equal models give equal bytes."""
-    proto = encode_model(model)
-    if model.text:
-        from google.protobuf import text_format
-
-        return text_format.MessageToString(proto, as_utf8=False, descriptor_pool=POOL).encode()
-    with contextlib.suppress(EncodeError, ValueError):
-        content: bytes = proto.SerializeToString(deterministic=True)
-        if len(content) <= MAX_PROTO_BYTES:
-            return content
-    raise OutputError(
-        f"the graph of {model.label} would pass 2 GiB, the most that TensorFlow can load; "
-        "export the model with its weights in variables"
-    )
+    with (path / PROTO_NAMES[model.text] if model.kind == "savedmodel" else path).open(
+        "wb"
+    ) as file:
+        file.writelines(parts)
 
 
 def companions(model: Model, output: Path) -> dict[Path, Path]:

@@ -93,9 +93,11 @@ def _function_refs(text: str, nodes: Mapping[str, Node]) -> tuple[Ref, ...]:
     output, _, index = spelling.partition(":")
     node = nodes.get(name)
     first = 0
-    for arg in node.spec.outputs if node and node.spec else ():
-        listed = node and (arg.number_attr or arg.type_list_attr)
-        count = len(node.arg_dtypes(arg)) if node and listed else 1
+    outputs = node.spec.outputs if node and node.spec else ()
+    for arg in outputs:
+        count = 1
+        if node and (arg.number_attr or arg.type_list_attr):
+            count = len(node.output_dtypes() if len(outputs) == 1 else node.arg_dtypes(arg))
         if arg.name == output:
             if not index:
                 return tuple(Ref(name, first + offset) for offset in range(count))

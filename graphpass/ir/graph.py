@@ -85,21 +85,15 @@ class Graph:
                     ready.append(consumer)
         return tuple(order), tuple(name for name, count in waiting.items() if count)
 
-    @cached_property
-    def _dtypes(self) -> dict[str, tuple[int, ...]]:
-        return {}
-
     def output_dtypes(self, name: str) -> tuple[int, ...]:
-        """`Node.output_dtypes`, remembered."""
-        if name not in self._dtypes:
-            self._dtypes[name] = self.nodes[name].output_dtypes()
-        return self._dtypes[name]
+        return self.nodes[name].output_dtypes()
 
     def dtype(self, ref: Ref) -> int:
         """The dtype of a tensor, with its reference mark; UNKNOWN where nothing tells."""
-        if ref.node not in self.nodes or ref.spelling:
+        node = self.nodes.get(ref.node)
+        if node is None or ref.spelling:
             return dtypes.UNKNOWN
-        found = self.output_dtypes(ref.node)
+        found = node.output_dtypes()
         return found[ref.port] if ref.port < len(found) else dtypes.UNKNOWN
 
     def upstream(self, roots: Iterable[str], fed: Container[Ref] = ()) -> set[str]:

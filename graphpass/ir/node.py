@@ -1,7 +1,8 @@
 """Nodes, and the references that join them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from graphpass.errors import ModelError, printable
@@ -58,6 +59,9 @@ class Node:
     spec: OpSpec | None
     origin: Origin | None = None
     source: Message | None = None
+    # Reading an attribute from a message is slow, and every analysis asks for these.
+    _takes: tuple[int, ...] | None = field(default=None, init=False, repr=False)
+    _gives: tuple[int, ...] | None = field(default=None, init=False, repr=False)
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute as `decode_attr` gives it, else the op's default, else `default`."""
@@ -78,7 +82,10 @@ class Node:
             listed = self.attr(arg.type_list_attr)
             found = tuple(map(_as_int, listed)) if isinstance(listed, tuple) else ()
         else:
-            dtype = _as_int(self.attr(arg.type_attr)) if arg.type_attr else arg.dtype
+            dtype = arg.dtype
+            if arg.type_attr:
+                value = self.attrs.get(arg.type_attr)
+                dtype = (value is not None and value.type) or _as_int(self.attr(arg.type_attr))
             count = _as_int(self.attr(arg.number_attr)) if arg.number_attr else 1
             if count > MAX_TENSORS_PER_ARG:
                 raise ModelError(
@@ -90,11 +97,20 @@ class Node:
 
     def input_dtypes(self) -> tuple[int, ...]:
         """The dtype that the op expects at each input; empty for an undefined op."""
-        return tuple(t for a in self.spec.inputs for t in self.arg_dtypes(a)) if self.spec else ()
+        if self._takes is None:
+            object.__setattr__(self, "_takes", self._dtypes(self.spec.inputs if self.spec else ()))
+        return self._takes or ()
 
     def output_dtypes(self) -> tuple[int, ...]:
         """The dtype at each output port; empty for an undefined op."""
-        return tuple(t for a in self.spec.outputs for t in self.arg_dtypes(a)) if self.spec else ()
+        if self._gives is None:
+            object.__setattr__(self, "_gives", self._dtypes(self.spec.outputs if self.spec else ()))
+        return self._gives or ()
+
+    def _dtypes(self, args: tuple[ArgSpec, ...]) -> tuple[int, ...]:
+        if len(args) == 1:
+            return self.arg_dtypes(args[0])
+        return tuple(chain.from_iterable(map(self.arg_dtypes, args)))
 
     def input_names(self) -> tuple[str, ...]:
         """The name that the op's definition gives each input; a list repeats its name."""

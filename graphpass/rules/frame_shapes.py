@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 
 from graphpass.analysis.flow import Frame
-from graphpass.analysis.shapes import Fact, Shapes, infer_shapes
+from graphpass.analysis.selection import declared_shape
+from graphpass.analysis.shapes import Dims, Fact, Shapes, infer_shapes
 from graphpass.ir import MetaGraph, Node, Ref
+from graphpass.ir.metagraph import CALL_OPS
+
+_LAUNCHES = ("TPUPartitionedCall", "BatchFunction")
 
 
 @dataclass(eq=False)
@@ -27,11 +31,24 @@ class FrameShapes:
                     self._known[key] = self._entered(outer, step.call, step)
         return self._known[key]
 
+    def shape(self, frame: Frame, ref: Ref) -> Dims | None:
+        """Like `of`, but an input of the model that is only handed down needs no propagation."""
+        at, source = frame, ref
+        while at.parent is not None and at.call is not None and source.node in at.graph.args:
+            slot = at.graph.args.index(source.node)
+            if at.call.op not in (*CALL_OPS, *_LAUNCHES) or slot >= len(at.call.inputs):
+                break
+            source, at = at.call.inputs[slot], at.parent
+        node = at.graph.nodes.get(source.node)
+        if at.parent is None and node is not None and node.op == "Placeholder":
+            return declared_shape(self.meta, source) or self.of(frame)[ref].shape
+        return self.of(frame)[ref].shape
+
     def input(self, frame: Frame, node: Node, slot: int) -> Fact:
         return self.of(frame)[node.inputs[slot]]
 
     def _entered(self, outer: Shapes, call: Node, frame: Frame) -> Shapes:
-        if call.op not in ("TPUPartitionedCall", "BatchFunction"):
+        if call.op not in _LAUNCHES:
             return outer.inside(call.name, frame.graph.name)
         pairs = zip(frame.graph.args, call.inputs, strict=False)
         return infer_shapes(self.meta, frame.graph, {Ref(arg): outer[ref] for arg, ref in pairs})

@@ -98,12 +98,12 @@ def recompiles(subject: Subject) -> Iterator[Hit]:
     for frame, node in subject.serving.runs("TPUReplicateMetadata".__eq__):
         if (found := programs.get(node)) is None:
             continue
-        shapes, axes = subject.shapes.of(frame), set[int]()
+        axes = set[int]()
         for ref in (r for n in found.members.values() for r in n.inputs):
-            if ref.node not in found.members:
+            if ref.node not in found.members and frame.graph.dtype(ref) != dtypes.RESOURCE:
                 source = frame.graph.nodes[ref.node]
                 given = source.inputs[0] if source.op == "TPUReplicatedInput" else ref
-                dims = enumerate(shapes[given].shape or ())
+                dims = enumerate(subject.shapes.shape(frame, given) or ())
                 axes.update(axis for axis, size in dims if not isinstance(size, int))
         name = f"cluster {found.cluster.name}"
         if axes - {0}:

@@ -1,4 +1,7 @@
-"""Running two models on the same feeds, and saying whether they compute the same."""
+"""Running two models on the same feeds, and saying whether they compute the same.
+
+The work starts in `verifier`, which this module leaves out because it loads NumPy.
+"""
 
 from graphpass.verification.options import DEFAULT_TIMEOUT, VerifyOptions
 from graphpass.verification.result import (
@@ -9,9 +12,6 @@ from graphpass.verification.result import (
     Verdict,
     Verification,
 )
-from graphpass.verification.single import RunError, run_model
-from graphpass.verification.subject import UntrustedModelError
-from graphpass.verification.verifier import verify_models
 
 __all__ = [
     "DEFAULT_TIMEOUT",
@@ -19,11 +19,7 @@ __all__ = [
     "Comparison",
     "FirstDifference",
     "OutputComparison",
-    "RunError",
-    "UntrustedModelError",
     "Verdict",
     "Verification",
     "VerifyOptions",
-    "run_model",
-    "verify_models",
 ]

@@ -6,52 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphpass.runtime import Array, Value
-
-# Some hundreds of roundings in the wide types, a few in the narrow ones. Other types are exact.
-_RTOL = {
-    "float16": 4e-3,
-    "bfloat16": 2e-2,
-    "float32": 1e-4,
-    "complex64": 1e-4,
-    "float64": 1e-9,
-    "complex128": 1e-9,
-}
-# The default atol, as a share of the default rtol at the tensor's typical magnitude.
-_ATOL_SHARE = 0.1
-# After bfloat16 sums, an element's error follows the size of its terms and not its own. So the
-# default atol is then this share of the tensor's largest magnitude.
-BFLOAT16_ATOL_SHARE = 0.05
-BFLOAT16_RTOL = _RTOL["bfloat16"]
-# Rounding may turn a near tie, so this share of an integer, boolean or string output must agree.
-BFLOAT16_AGREEMENT = 0.8
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default.
-
-    `bfloat16` says that only the second model computes in that type.
-    """
-
-    rtol: float | None = None
-    atol: float | None = None
-    bfloat16: bool = False
-
-    def __str__(self) -> str:
-        if not self.bfloat16:
-            rtol, atol = (f"{v:g}" if v is not None else "by dtype" for v in (self.rtol, self.atol))
-            return f"rtol {rtol}, atol {atol}"
-        rtol = f"{BFLOAT16_RTOL if self.rtol is None else self.rtol:g}"
-        share = f"{self.atol_share:.2%} of each output's largest magnitude"
-        return (
-            f"for bfloat16: rtol {rtol}, atol {share if self.atol is None else f'{self.atol:g}'}; "
-            f"{BFLOAT16_AGREEMENT:.0%} of each discrete output must agree"
-        )
-
-    @property
-    def atol_share(self) -> float:
-        """A stricter rtol tightens the default atol in proportion."""
-        return BFLOAT16_ATOL_SHARE * min(1 if self.rtol is None else self.rtol / BFLOAT16_RTOL, 1)
+from graphpass.verification.tolerance import ATOL_SHARE, BFLOAT16_RTOL, RTOL, Tolerance
 
 
 @dataclass(frozen=True)
@@ -132,13 +87,13 @@ def _compare_inexact(before: Value, after: Value, tolerance: Tolerance, scale: f
     if broken.any():
         return Gap(_describe(broken, int(broken.argmax()), before.array, after.array))
 
-    default = BFLOAT16_RTOL if tolerance.bfloat16 else _RTOL.get(before.dtype, 0.0)
+    default = BFLOAT16_RTOL if tolerance.bfloat16 else RTOL.get(before.dtype, 0.0)
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = tolerance.atol
     if atol is None and tolerance.bfloat16:
         atol = tolerance.atol_share * max(scale, float(np.abs(old[finite]).max(initial=0.0)))
     elif atol is None:
-        atol = _ATOL_SHARE * min(default, rtol) * max(scale, _median_magnitude(old))
+        atol = ATOL_SHARE * min(default, rtol) * max(scale, _median_magnitude(old))
     with np.errstate(all="ignore"):
         error = np.where(finite, np.abs(new - old), 0.0)
         size = np.where(finite, np.abs(old), 0.0)

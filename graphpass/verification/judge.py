@@ -4,18 +4,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from graphpass.runtime import ChildError, ChildLostError, Loader
-from graphpass.verification.compare import (
-    BFLOAT16_AGREEMENT,
-    Gap,
-    Tolerance,
-    compare,
-    is_inexact,
-    typical_magnitude,
-)
+from graphpass.verification.compare import Gap, compare, is_inexact, typical_magnitude
 from graphpass.verification.ports import Feed
 from graphpass.verification.result import OutputComparison
 from graphpass.verification.search import Trial
 from graphpass.verification.subject import Subject, loaded
+from graphpass.verification.tolerance import BFLOAT16_AGREEMENT, Tolerance
 
 # For each trial: the outputs, or what the model did instead of answering.
 Answers = Mapping[Trial, Feed | str]

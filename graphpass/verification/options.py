@@ -9,7 +9,7 @@ from typing import Any
 
 from graphpass.analysis.selection import Selection
 from graphpass.errors import OptionError, printable
-from graphpass.verification.compare import Tolerance
+from graphpass.verification.tolerance import Tolerance
 
 DEFAULT_TIMEOUT = 300.0
 _MASTER = re.compile(r"grpc://([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}", re.ASCII)

@@ -8,10 +8,11 @@ from graphpass.errors import listed
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
 from graphpass.runtime import Value
-from graphpass.verification.compare import Tolerance, is_inexact, varies
+from graphpass.verification.compare import is_inexact, varies
 from graphpass.verification.hints import SHAPE_READERS
 from graphpass.verification.ports import Entry
 from graphpass.verification.search import Accepted
+from graphpass.verification.tolerance import Tolerance
 
 
 def flat_outputs(meta: MetaGraph, entry: Entry, accepted: Accepted, tolerance: Tolerance) -> str:

@@ -91,7 +91,7 @@ def test_without_the_extra_it_says_how_to_install_it(converted, monkeypatch):
     monkeypatch.setattr(compiler, "is_installed", lambda: False)
     done = run(converted, "--topology", "v5e-4")
     assert done.exit_code == 2
-    assert "pip install 'graphpass[tpu-compiler]'" in done.stderr
+    assert "pip install '.[tpu-compiler]'" in done.stderr
 
 
 def test_the_metadata_server_is_always_skipped(monkeypatch):

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 import graphpass
-from graphpass.io.write import serialize
+from graphpass.io.serialize import serialized_parts
 from tests.corpus import CORPUS, each_model
 
 TEXT = """# a comment
@@ -44,7 +44,7 @@ def test_a_saved_model_is_found_by_its_file_and_by_its_newest_version(sentiment,
     (tmp_path / "11").mkdir()
     assert graphpass.load(tmp_path).files.folder == tmp_path / "10"
     by_file = graphpass.load(sentiment / "saved_model.pb")
-    assert serialize(by_file) == serialize(graphpass.load(sentiment))
+    assert serialized_parts(by_file) == serialized_parts(graphpass.load(sentiment))
     assert by_file.files.folder == sentiment
 
 

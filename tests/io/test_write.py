@@ -5,7 +5,9 @@ import pytest
 from google.protobuf import text_format
 
 import graphpass
+from graphpass.io.serialize import serialized_parts
 from graphpass.io.write import staged
+from graphpass.ir.encode import encode_model
 from tests.corpus import CORPUS, corpus_path, each_model
 
 
@@ -115,3 +117,11 @@ def test_an_existing_output_needs_force_and_is_replaced_whole(sentiment, tmp_pat
     assert [p.name for p in tmp_path.iterdir()] == ["out"]
     assert not (tmp_path / "out" / "old").exists()
     assert graphpass.load(tmp_path / "out").kind == "savedmodel"
+
+
+@each_model(lambda entry: entry["runs_in_tf"])
+def test_splicing_large_constants_changes_no_byte(entry, monkeypatch):
+    model = replace(graphpass.load(CORPUS / entry["path"]), text=False)
+    monkeypatch.setattr("graphpass.io.serialize.LARGE_CONSTANT_BYTES", 200)
+    wanted = encode_model(model).SerializeToString(deterministic=True)
+    assert b"".join(serialized_parts(model)) == wanted

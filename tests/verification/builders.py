@@ -2,7 +2,8 @@
 
 from graphpass.analysis.selection import Selection
 from graphpass.io.read import read_model
-from graphpass.verification import VerifyOptions, verify_models
+from graphpass.verification import VerifyOptions
+from graphpass.verification.verifier import verify_models
 
 
 def graph(tf, build, **inputs):

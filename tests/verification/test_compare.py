@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from graphpass.runtime import Value
-from graphpass.verification.compare import Tolerance, compare
+from graphpass.verification.compare import compare
+from graphpass.verification.tolerance import Tolerance
 
 NAN, INF = float("nan"), float("inf")
 

@@ -7,8 +7,9 @@ from graphpass.analysis.selection import Selection
 from graphpass.errors import OptionError
 from graphpass.io.read import read_model
 from graphpass.runtime import Value
-from graphpass.verification import VerifyOptions, run_model
+from graphpass.verification import VerifyOptions
 from graphpass.verification.given import read_feed, save_feed
+from graphpass.verification.single import run_model
 from tests.verification.builders import export, graph, rows, verify
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks of graphpass against its peers, as ratios within one run."""

@@ -1,0 +1,92 @@
+"""Write a large GraphDef: python -m tools.bench.graphs SHAPE NODES FILE [edited]"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from graphpass.schema.dtypes import FLOAT32
+from graphpass.schema.messages import GraphDef
+
+SHAPES = ("chain", "wide", "functions")
+_ACTIVATIONS = ("Tanh", "Relu", "Sigmoid", "Neg")
+_FUNCTION_NODES = 10
+_FROZEN_WIDTH = 2048
+
+
+def _add(nodes: Any, name: str, op: str, *inputs: str) -> Any:
+    node = nodes.add(name=name, op=op, input=inputs)
+    node.attr["dtype" if op in ("Const", "Placeholder") else "T"].type = FLOAT32
+    return node
+
+
+def _start(width: int) -> Any:
+    graph = GraphDef()
+    graph.versions.producer = 1900
+    shape = _add(graph.node, "x", "Placeholder").attr["shape"].shape
+    shape.dim.add(size=-1)
+    shape.dim.add(size=width)
+    return graph
+
+
+def _weight(graph: Any, name: str, width: int) -> None:
+    tensor = _add(graph.node, name, "Const").attr["value"].tensor
+    tensor.dtype = FLOAT32
+    for _ in range(2):
+        tensor.tensor_shape.dim.add(size=width)
+    tensor.tensor_content = os.urandom(4 * width**2) if width > 16 else bytes(4 * width**2)
+
+
+def build(shape: str, nodes: int) -> Any:
+    """About `nodes` nodes in a row, side by side, or in functions of ten."""
+    if shape == "frozen":
+        return _frozen(nodes)
+    graph = _start(16)
+    _weight(graph, "w", 16)
+    last = _add(graph.node, "product", "MatMul", "x", "w").name
+    if shape == "chain":
+        for i in range(nodes):
+            last = _add(graph.node, f"block_{i // 100}/n{i}", _ACTIVATIONS[i % 4], last).name
+    elif shape == "wide":
+        names = [_add(graph.node, f"n{i}", _ACTIVATIONS[i % 4], last).name for i in range(nodes)]
+        _add(graph.node, last := "sum", "AddN", *names).attr["N"].i = nodes
+    else:
+        for i in range(nodes // _FUNCTION_NODES):
+            last = _call(graph, f"f{i}", last)
+    _add(graph.node, "y", "Softmax", last)
+    return graph
+
+
+def _call(graph: Any, name: str, argument: str) -> str:
+    function = graph.library.function.add()
+    function.signature.name = name
+    function.signature.input_arg.add(name="a", type=FLOAT32)
+    function.signature.output_arg.add(name="b", type=FLOAT32)
+    last = "a"
+    for i in range(_FUNCTION_NODES - 1):
+        op = _ACTIVATIONS[i % 4]
+        _add(function.node_def, f"n{i}", op, last)
+        last = f"n{i}:{'activations' if op == 'Relu' else 'y'}:0"
+    function.ret["b"] = last
+    call = graph.node.add(name=f"call_{name}", op="PartitionedCall", input=[argument])
+    call.attr["f"].func.name = name
+    call.attr["Tin"].list.type.append(FLOAT32)
+    call.attr["Tout"].list.type.append(FLOAT32)
+    return str(call.name)
+
+
+def _frozen(layers: int) -> Any:
+    """Layers of 16 MiB each."""
+    graph, last = _start(_FROZEN_WIDTH), "x"
+    for i in range(layers):
+        _weight(graph, f"w{i}", _FROZEN_WIDTH)
+        last = _add(graph.node, f"layer{i}", "MatMul", last, f"w{i}").name
+    _add(graph.node, "y", "Softmax", last)
+    return graph
+
+
+if __name__ == "__main__":
+    built = build(sys.argv[1], int(sys.argv[2]))
+    if sys.argv[4:]:
+        built.node[-1].op = "LogSoftmax"
+    Path(sys.argv[3]).write_bytes(built.SerializeToString())
