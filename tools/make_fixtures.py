@@ -102,10 +102,29 @@ def make_sentiment(folder: Path) -> None:
     print(f"{folder}: {accuracy:.1%} of 1,000 fresh sentences right")
 
 
+def make_control_flow(path: Path) -> None:
+    """A small text graph with a variable, a convolution, and both kinds of loop and branch."""
+    v1, rng = tf.compat.v1, np.random.default_rng(SEED)
+    with tf.Graph().as_default() as graph:
+        image = v1.placeholder(tf.float32, [None, 2, 2, 1], "image")
+        features = tf.nn.conv2d(image, rng.normal(size=(1, 1, 1, 1)).astype("f"), 1, "SAME")
+        kernel = v1.Variable(rng.normal(size=(4, 4)).astype("f"), use_resource=False, name="kernel")
+        hidden = tf.reshape(features, [tf.shape(image)[0], 4]) @ kernel
+        _, hidden = tf.while_loop(lambda i, _: i < 2, lambda i, h: (i + 1, tf.tanh(h)), (0, hidden))
+        centred = hidden - tf.reduce_mean(hidden, 0)
+        v1.disable_control_flow_v2()
+        chosen = tf.cond(tf.reduce_sum(hidden) > 0, lambda: centred, lambda: -centred)
+        v1.enable_control_flow_v2()
+        tf.nn.softmax(chosen, name="scores")
+    path.write_text(str(graph.as_graph_def()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=TESTDATA, help="default: testdata/")
-    make_sentiment(parser.parse_args().output / "sentiment")
+    output = parser.parse_args().output
+    make_sentiment(output / "sentiment")
+    make_control_flow(output / "control_flow.pbtxt")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """From a site's eligible nodes to candidate clusters with their boundaries."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 import networkx as nx
@@ -44,12 +44,14 @@ class Clustering:
         barriers: Collection[str] = (),
         local: Collection[str] = (),
         split: Iterable[Ref] = (),
+        inner: Container[Ref] = (),
     ) -> None:
         """The results of `barriers` pass through the host; those of `local` never cross.
 
         What is `split` by batch counts as an input, and is never copied like a constant.
+        Trimming never exposes a tensor in `inner`.
         """
-        self.local = local
+        self.local, self.inner = local, inner
         self.site, self.host, self.constants, self.barriers = site, host, constants, barriers
         self.graph = graph = site.graph
         self.position = {name: index for index, name in enumerate(graph.order)}
@@ -139,10 +141,11 @@ class Clustering:
             if graph.nodes[name].op in COPY_OPS and name not in self.knotted
         ]
         for name in copies:
-            if home.isdisjoint(graph.nodes[name].predecessors()):
+            if home.isdisjoint(graph.nodes[name].predecessors()) and Ref(name) not in self.inner:
                 home.remove(name)
         for name in reversed(copies):
-            if home.isdisjoint(graph.consumers[name]):
+            exposes = any(ref in self.inner for ref in graph.nodes[name].inputs)
+            if home.isdisjoint(graph.consumers[name]) and not exposes:
                 home.discard(name)
         self.demote((name for name in copies if name not in home), Reason("rim"))
 

@@ -20,7 +20,7 @@ from graphpass.analysis.variables import (
 )
 from graphpass.devices.clusters import is_tpu_op
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
-from graphpass.ir.inline import MAX_CALL_DEPTH
+from graphpass.ir.limits import MAX_CALL_DEPTH
 from graphpass.schema import dtypes
 from graphpass.schema.kernels import Device, bridge_rejects, constant_inputs, kernel_constraints
 

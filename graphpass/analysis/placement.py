@@ -143,8 +143,10 @@ def _placement(
         for name, change in splitting.changes.items()
         if isinstance(change, Reduction) and graph.dtype(Ref(name)) not in target.joins_inside
     }
+    # A batching op joins requests on the first axis, so the reshapes to and from that stay inside.
+    inner = splitting.rows.keys() - splitting.leading if target.batched else ()
     clustering = Clustering(
-        site, costs, host, eligibility.constants, barriers, splitting.counts, splitting.rows
+        site, costs, host, eligibility.constants, barriers, splitting.counts, splitting.rows, inner
     )
     return Placement(site, shapes, runs, work, host, clustering, splitting, outside)
 

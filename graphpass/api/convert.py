@@ -23,6 +23,7 @@ from graphpass.conversion.apply import apply_conversion
 from graphpass.conversion.convert import draft_conversion
 from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
+from graphpass.io.shards import require_shards
 from graphpass.io.write import check_output
 from graphpass.ir import Model
 from graphpass.rules.findings import Audit
@@ -104,6 +105,7 @@ def convert(
         warm_up()
         from graphpass.verification.verifier import verify_models
     source = load(model)
+    require_shards(source)
     options = convert_options(source, keywords)
     selection = options.selection
     checks = verify_options(

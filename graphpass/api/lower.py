@@ -19,6 +19,7 @@ from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import tpu_clusters, uses_tpu
 from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
+from graphpass.io.shards import require_shards
 from graphpass.ir import Model
 
 
@@ -54,6 +55,7 @@ def lower(
     Raises `NotApplicableError` for a model with no TPU parts, or with parts that have no emulation.
     """
     source = load(model)
+    require_shards(source)
     selection = selection_of(tags, signature, inputs, outputs)
     shapes_of(shape)
     sizes(test_batches or (), "--test-batches")

@@ -84,7 +84,9 @@ def _in_bfloat16(node: Node) -> Node:
     tensor = constant_tensor(node)
     if tensor is None:
         return node
-    values = tensor_array(tensor)
+    # Listed values may be fewer than the shape holds, as the last one repeats. They stay so.
+    is_listed = not tensor.tensor_content
+    values = np.array(tensor.float_val, np.float32) if is_listed else tensor_array(tensor)
     if values is None:
         raise ModelError(f"constant {printable(node.name)} is malformed; export the model again")
     # The lowest float32, a common mask, would round to minus infinity and turn 0 * mask into NaN.
@@ -92,7 +94,9 @@ def _in_bfloat16(node: Node) -> Node:
     bits = finite.astype(np.float32, copy=False).reshape(-1).view(np.uint32)
     nearest_even = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
     content = np.where(np.isnan(values).reshape(-1), _QUIET_NAN, nearest_even).astype("<u2")
-    value = TensorProto(
-        dtype=BFLOAT16, tensor_shape=tensor.tensor_shape, tensor_content=content.tobytes()
-    )
+    value = TensorProto(dtype=BFLOAT16, tensor_shape=tensor.tensor_shape)
+    if is_listed:
+        value.half_val.extend(content.tolist())
+    else:
+        value.tensor_content = content.tobytes()
     return replace(node.with_attrs(value=value), source=None)

@@ -10,6 +10,7 @@ from graphpass.errors import ModelError, printable
 from graphpass.schema.messages import POOL, GraphDef, Message, MetaGraphDef, SavedModel
 
 MAX_PROTO_BYTES = 2**31 - 1
+LFS_POINTER = b"version https://git-lfs"
 
 _OP_NAME = re.compile(r"[^\x00-\x1f]+")
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+)\s*[:{<]")
@@ -18,7 +19,7 @@ _EXPORT = "load it in Keras and call model.export(FOLDER)"
 _UNPACK = "unpack it and pass the model inside"
 # (offset, magic bytes, what the file is and what to do)
 _FOREIGN = (
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (0, LFS_POINTER, "a Git LFS pointer, not the model; run `git lfs pull`"),
     (0, b"\x89HDF", f"an HDF5 (.h5) Keras file; {_EXPORT}"),
     (4, b"TFL3", "a TensorFlow Lite (.tflite) file; pass the SavedModel it was made from"),
     (0, b"\x1f\x8b", f"a gzip archive; {_UNPACK}"),
@@ -89,7 +90,12 @@ def _parse_text(content: bytes, encoding: str, label: str) -> Message | None:
             name = message_class.DESCRIPTOR.name
             try:
                 proto = text_format.Parse(text, message_class(), descriptor_pool=POOL)
-            except (text_format.ParseError, RecursionError, ValueError) as error:
+            except RecursionError as error:
+                raise ModelError(
+                    f"{label} nests its messages past the limit of 100, where TensorFlow stops "
+                    "too; export the model again"
+                ) from error
+            except (text_format.ParseError, ValueError) as error:
                 cause = printable(str(error)[:300])
                 raise ModelError(
                     f"{label} is a text {name} that is cut short or malformed ({cause}); "

@@ -1,16 +1,15 @@
 """Write a model so that it appears whole or not at all, and never over its own input."""
 
 import contextlib
-import ctypes
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from graphpass.errors import ModelError, OutputError, printable
 from graphpass.io.read import PROTO_NAMES, checkpoint_prefix
 from graphpass.io.serialize import serialized_parts
+from graphpass.io.staging import NEW, move_into_place, staging_folder
 from graphpass.ir import Model
 
 
@@ -26,21 +25,17 @@ def staged(model: Model, output: Path, *, force: bool = False) -> Iterator[Path]
     target = _real_parent(output)
     # Missing parents are made last, so that a failure leaves none behind.
     anchor = next(parent for parent in target.parents if parent.exists())
-    with _as_output_error(output):
-        stage = Path(tempfile.mkdtemp(prefix=".graphpass-", dir=anchor))
-    try:
+    with contextlib.ExitStack() as stack:
         with _as_output_error(output):
-            (stage / "new").mkdir()
-            write_model(model, stage / "new" / target.name)
-        yield stage / "new" / target.name
+            stage = stack.enter_context(staging_folder(anchor))
+            write_model(model, stage / NEW / target.name)
+        yield stage / NEW / target.name
         check_output(model, output, force=force)
         with _as_output_error(output):
             target.parent.mkdir(parents=True, exist_ok=True)
             # A MetaGraph's checkpoint goes first: the graph file is what makes it a model.
-            for path in sorted((stage / "new").iterdir(), key=lambda p: p.name == target.name):
-                _move(path, target.with_name(path.name), stage / "old", force)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+            for path in sorted((stage / NEW).iterdir(), key=lambda p: p.name == target.name):
+                move_into_place(path, target.with_name(path.name), stage, force)
 
 
 def check_output(model: Model, output: Path, *, force: bool = False) -> None:
@@ -126,35 +121,6 @@ def _linked(source: Path, target: Path) -> bool:
 def _real_parent(path: Path) -> Path:
     """`path` with links resolved in all but its last part."""
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
-
-
-def _move(source: Path, target: Path, aside: Path, force: bool) -> None:
-    if not force and source.is_file():
-        # Unlike a rename, a link fails when another run has just taken the name.
-        try:
-            os.link(source, target)
-        except FileExistsError:
-            raise
-        except OSError:
-            source.rename(target)
-    elif not force or not os.path.lexists(target) or not (source.is_dir() or target.is_dir()):
-        source.replace(target)
-    elif not _exchange(source, target):
-        target.rename(aside)
-        try:
-            source.rename(target)
-        except BaseException:
-            aside.rename(target)
-            raise
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step, where Linux and the file system can."""
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
-    at_cwd, exchange = -100, 2
-    return renameat2 is not None and not renameat2(
-        at_cwd, os.fsencode(first), at_cwd, os.fsencode(second), exchange
-    )
 
 
 @contextlib.contextmanager

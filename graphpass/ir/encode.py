@@ -47,7 +47,8 @@ def _patch_metagraph(meta: MetaGraph, proto: Message) -> None:
         if any(f.signature.name == name for f in meta.graph_source.library.function):
             del info.function_aliases[name]
     if info.stripped_op_list.op:
-        used = {n.op for graph in meta.graphs() if graph.edited for n in graph.nodes.values()}
+        nodes = (node for graph in meta.graphs() if graph.edited for node in graph.nodes.values())
+        used = {node.op for node in nodes if node.op != getattr(node.source, "op", None)}
         missing = used - {op.name for op in info.stripped_op_list.op}
         stock = op_defs()
         info.stripped_op_list.op.extend(

@@ -7,12 +7,10 @@ from typing import NamedTuple
 from graphpass.errors import ModelError, printable
 from graphpass.ir.edit import Names, identity, recolocated, rewired
 from graphpass.ir.graph import Graph
+from graphpass.ir.limits import MAX_CALL_DEPTH, MAX_INLINED_NODES
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.node import Node, Origin, Ref, make_node
 from graphpass.schema import dtypes
-
-MAX_INLINED_NODES = 2_000_000
-MAX_CALL_DEPTH = 200
 
 _READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
 _V1_CONTROL_FLOW = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch", "Merge", "RefMerge"})

@@ -92,6 +92,12 @@ def tensor_array(tensor: Message) -> "np.ndarray[Any, Any] | None":
     if tensor.dtype not in (dtypes.STRING, dtypes.BFLOAT16) and (content := tensor.tensor_content):
         whole = len(content) == tensor_bytes(tensor)
         return np.frombuffer(content, kind).reshape(shape) if whole else None
+    if not tensor.tensor_content and len(getattr(tensor, _LAYOUTS[tensor.dtype][0])) <= 1:
+        # One value may fill any shape, so it is not written out.
+        scalar = TensorProto()
+        scalar.CopyFrom(tensor)
+        scalar.ClearField("tensor_shape")
+        return np.broadcast_to(np.array(tensor_values(scalar), kind)[0:1].reshape(()), shape)
     values = tensor_values(tensor, math.prod(shape))
     return None if values is None else np.array(values, kind).reshape(shape)
 

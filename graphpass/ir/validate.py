@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from graphpass.errors import ModelError, printable
 from graphpass.ir.graph import Graph
+from graphpass.ir.limits import require_within_limits
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.model import Model
 from graphpass.ir.node import Ref
@@ -25,8 +26,14 @@ class Fault(NamedTuple):
 
 
 def require_valid(model: Model) -> None:
-    """Raise ModelError for a duplicate name, a dangling input or an illegal cycle."""
+    """Raise ModelError for a duplicate name, a dangling input or an illegal cycle.
+
+    So too for a model past the limits.
+    """
     for meta in model.metagraphs:
+        if "" in meta.functions:
+            raise ModelError(f"{model.label} has a function with no name; export the model again")
+        require_within_limits(model.label, meta)
         for graph in meta.graphs():
             for fault in wiring_faults(graph):
                 raise ModelError(f"{model.label}: {fault}; export the model again")

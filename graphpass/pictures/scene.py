@@ -8,7 +8,7 @@ from graphpass.analysis.selection import PLACEHOLDER_OPS, default_outputs
 from graphpass.devices.clusters import cluster_of, clusters_in
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, Signature
-from graphpass.ir.inline import MAX_CALL_DEPTH
+from graphpass.ir.limits import MAX_CALL_DEPTH
 from graphpass.matching import Detail
 from graphpass.matching.weave import cluster_functions
 from graphpass.pictures.edge_shapes import EdgeShapes

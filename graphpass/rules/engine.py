@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.errors import ModelError
 from graphpass.ir import MetaGraph, Model
+from graphpass.ir.limits import require_within_limits
 from graphpass.rules.findings import TARGETS, Audited, Finding, Place, Target
 from graphpass.rules.registry import CHECKS, INCOMPLETE
 from graphpass.rules.rule import SEVERITIES, Check, Hit, Rule, Severity
@@ -44,6 +45,7 @@ def examine(
         metas = (model.metagraph(selection.tags),)
     findings, audited = [], []
     for meta in metas:
+        require_within_limits(model.label, meta)
         chosen = select_signatures(model, meta, selection) if narrowed else None
         stated = None if len(metas) > 1 and _is_for_another(model, meta, target) else target
         first = meta is metas[0]
@@ -104,16 +106,21 @@ def _is_for_another(model: Model, meta: MetaGraph, target: Target | None) -> boo
 
 def _findings(subject: Subject, checks: Iterable[Check]) -> list[Finding]:
     found: list[Finding] = []
+    failed: dict[tuple[Severity, str], list[str]] = {}
     for check in checks:
         hits: list[Hit] = []
         try:
             hits.extend(check.find(subject))
         except _MALFORMED as error:
             grave: Severity = "error" if check.rule.code[:3] in ("STR", "SAF") else "warning"
-            message = f"{check.rule.code} could not be applied ({type(error).__name__}: {error})"
-            found += _grouped(subject, INCOMPLETE, [Hit(message, severity=grave)])
+            cause = f"{type(error).__name__}: {error}"
+            failed.setdefault((grave, cause), []).append(check.rule.code)
         found += _grouped(subject, check.rule, hits)
-    return found
+    incomplete = (
+        Hit(f"{', '.join(codes)} could not be applied ({cause})", severity=grave)
+        for (grave, cause), codes in failed.items()
+    )
+    return [*found, *_grouped(subject, INCOMPLETE, incomplete)]
 
 
 def _grouped(subject: Subject, rule: Rule, hits: Iterable[Hit]) -> Iterator[Finding]:

@@ -21,7 +21,10 @@ class Argument:
 
 
 def run_bridge(graph_def: bytes, cores: int, timeout: float) -> None:
-    """Run the TPU clustering bridge for a host with `cores` cores. Raises `ChildError`."""
+    """Run the TPU clustering bridge for the cluster's topology, or else for `cores` cores.
+
+    Raises `ChildError`.
+    """
     with Child(timeout) as child:
         child.ask("bridge", _attach(graph_def), cores=cores)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.errors import OptionError
+from graphpass.io.shards import require_shards
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.validate import require_valid
 from graphpass.verification import startup
@@ -13,6 +14,7 @@ from graphpass.verification.subject import Subject, subject_of
 def selected(model: Model, selection: Selection) -> Subject:
     """The part of a model that the user chose. Raises `GraphpassError`."""
     require_valid(model)
+    require_shards(model)
     try:
         meta = model.metagraph(selection.tags)
     except OptionError:
@@ -27,6 +29,7 @@ def selected(model: Model, selection: Selection) -> Subject:
 def counterpart(before: Subject, model: Model) -> Subject | None:
     """The part of `model` that should behave like `before`; None if it has no such MetaGraph."""
     require_valid(model)
+    require_shards(model)
     both_saved = before.model.kind == model.kind == "savedmodel"
     alike = _tagged_alike(model, before.meta.tags) if both_saved else [model.metagraph()]
     if not alike:

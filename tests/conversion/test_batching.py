@@ -126,3 +126,8 @@ def test_a_failing_request_is_an_error_and_later_ones_are_answered(tf):
 def test_options_that_do_not_fit_are_refused(sentiment, options, cause):
     with pytest.raises(graphpass.OptionError, match=cause):
         graphpass.plan(sentiment, **options)
+
+
+def test_reshapes_around_a_product_stay_inside_the_batch(tf):
+    before = graph(tf, lambda x: tf.tensordot(x, KERNEL, 1), x=("float32", [None, 5, 3]))
+    assert graphpass.convert(before, batch_sizes="2,4").verification.verdict == "equal"

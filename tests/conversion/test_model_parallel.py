@@ -142,3 +142,13 @@ def test_what_cannot_be_outside_compiled_still_splits(tf, expression, op):
     plan = graphpass.plan(before, soft_placement=True)
     assert op in host_reasons(plan)
     assert [cluster.outside_compiled for cluster in plan.clusters] == [(), ()]
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"replicas": 1, "topology": "v5e-32"}], ids=["serving", "pod"]
+)
+def test_soft_placement_on_several_cores_passes_the_bridge(tf, form):
+    before = around(tf, lambda h: determinant(tf, h))
+    result = graphpass.convert(before, soft_placement=True, cores_per_replica=2, **form)
+    assert result.plan.clusters[0].outside_compiled
+    assert result.verification.cluster_checks[1].status == "passed"

@@ -5,25 +5,44 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.tpu.topology_pb2 import TopologyProto
 from tensorflow.python.eager import context
 
 from graphpass.runtime.child.zeros import unbacked_zeros
 from graphpass.runtime.compilers import Argument
 
-_HOST = "/job:localhost/replica:0/task:0/device:"
 _MODULE = "module attributes {"
 
 
 def bridge(serialized: bytes, cores: int) -> None:
     """Raise unless the bridge turns the graph's marked nodes into a TPU cluster."""
     graph_def = tf.compat.v1.GraphDef.FromString(serialized)
+    tasks, each = _prepared(graph_def) or (1, cores)
     text = tf.mlir.experimental.convert_graph_def(graph_def, pass_pipeline="")
-    devices = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{core}" for core in range(cores))]
-    listed = json.dumps([_HOST + device for device in devices])
+    devices = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{core}" for core in range(each))]
+    hosts = [f"/job:localhost/replica:0/task:{task}/device:" for task in range(tasks)]
+    listed = json.dumps([host + device for host in hosts for device in devices])
     text = text.replace(_MODULE, f"{_MODULE}tf.devices = {listed}, ", 1)
     result = tf.mlir.experimental.run_pass_pipeline(text, "tf-replicated-clustering-bridge-v2")
     if "tf.TPUReplicateMetadata" in result or "tf.TPUReplicatedOutput" in result:
         raise ValueError("the bridge left the replication ops in place and formed no cluster")
+
+
+def _prepared(graph_def: Any) -> tuple[int, int] | None:
+    """The hosts of the cluster's topology and the cores of each, which the bridge compares.
+
+    An empty assignment is filled in, as TPUPartitionedCall does before the bridge runs.
+    """
+    is_serving = any(node.op == "TPUPartitionedCall" for node in graph_def.node)
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    for attrs in (n.attr for body in bodies for n in body if n.op == "TPUReplicateMetadata"):
+        if "topology" in attrs and attrs["topology"].s:
+            topology = TopologyProto.FromString(attrs["topology"].s)
+            if is_serving and not attrs["device_assignment"].list.i:
+                cores = attrs["num_cores_per_replica"].i if "num_cores_per_replica" in attrs else 1
+                attrs["device_assignment"].list.i[:] = topology.device_coordinates[: 4 * cores]
+            return topology.num_tasks, topology.num_tpu_devices_per_task
+    return None
 
 
 def lower_to_xla(

@@ -1,0 +1,72 @@
+"""Limits on a model, far above what real ones need. Past them work would not end in good time."""
+
+from graphpass.errors import ModelError, printable
+from graphpass.ir.metagraph import MetaGraph
+from graphpass.ir.tensors import constant_tensor, tensor_bytes
+
+MAX_CALL_DEPTH = 200
+MAX_INLINED_NODES = 2_000_000
+MAX_CONSTANT_BYTES = 2**34
+MAX_TENSORS = 20_000_000
+
+
+def require_within_limits(label: str, meta: MetaGraph) -> None:
+    """Raise `ModelError` for calls that nest or multiply too far, or for sizes too large."""
+    tensors = 0
+    for graph in meta.graphs():
+        for node in graph.nodes.values():
+            try:
+                tensors += len(node.input_dtypes()) + len(node.output_dtypes())
+            except ModelError as error:
+                raise ModelError(f"{label}: {error}") from error
+            if tensors > MAX_TENSORS:
+                raise ModelError(
+                    f"{label}: with node {printable(node.name)} it declares more than the limit "
+                    f"of {MAX_TENSORS:,} inputs and outputs; export the model again"
+                )
+            tensor = constant_tensor(node)
+            if tensor is not None and tensor_bytes(tensor) > MAX_CONSTANT_BYTES:
+                raise ModelError(
+                    f"{label}: constant {printable(node.name)} declares more than the limit of "
+                    f"{MAX_CONSTANT_BYTES >> 30} GiB; export the model with it in a variable"
+                )
+    budget = MAX_INLINED_NODES + sum(len(graph.nodes) for graph in meta.graphs())
+    for name, (depth, size) in _extents(meta).items():
+        where = f"function {printable(name)}" if name else "the top-level graph"
+        if depth > MAX_CALL_DEPTH:
+            raise ModelError(
+                f"{label}: the calls in {where} nest deeper than the limit of {MAX_CALL_DEPTH}; "
+                "export a flatter model"
+            )
+        if size > budget:
+            raise ModelError(
+                f"{label}: inlining the calls in {where} would add more than the limit of "
+                f"{MAX_INLINED_NODES:,} nodes; export a smaller model"
+            )
+
+
+def _extents(meta: MetaGraph) -> dict[str, tuple[int, int]]:
+    """How deep each graph's calls nest, and its size with them inlined; callees come first.
+
+    A recursive call counts as one node.
+    """
+    graphs = {graph.name: graph for graph in meta.graphs()}
+    calls = {
+        name: [f for node in graph.nodes.values() for f in meta.callees(node) if f in graphs]
+        for name, graph in graphs.items()
+    }
+    found: dict[str, tuple[int, int]] = {}
+    entered: set[str] = set()
+    stack = [(name, False) for name in reversed(graphs)]
+    while stack:
+        name, is_leaving = stack.pop()
+        if is_leaving:
+            inner = [found[callee] for callee in calls[name] if callee in found]
+            depth = max((depth + 1 for depth, _ in inner), default=0)
+            size = len(graphs[name].nodes) + sum(size for _, size in inner)
+            # Without a cap, doubling at each of many levels would make the numbers themselves huge.
+            found[name] = depth, min(size, 2**62)
+        elif name not in entered:
+            entered.add(name)
+            stack += [(name, True), *((callee, False) for callee in dict.fromkeys(calls[name]))]
+    return found
