@@ -65,8 +65,10 @@ def align(before: MetaGraph, after: MetaGraph, stored: tuple[Stored, Stored]) ->
         weave(old, stored[0], named) if old_changes else first.before,
         weave(new, stored[1], named) if new_changes else first.after,
     )
-    del first, keys
+    del keys
     second, _ = _align(*webs)
+    if len(second.findings) > len(first.findings):
+        return first
     inlined = (Finding(-1, -1, change) for change in (*old_changes, *new_changes))
     return replace(second, findings=(*second.findings, *inlined))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from graphpass.errors import printable
+from graphpass.matching.grouping import retyping
 from graphpass.pictures.scene import Item, Scene, replica_of
 from graphpass.pictures.tree import Group, Part, Tree
 from graphpass.render.changes import MARKS, detail_line, op_tally
@@ -14,9 +15,10 @@ _WIDEST = 46
 # The scopes that `convert` adds beside a cluster.
 _PURPOSES = {
     "batch": "pads and splits the batch",
-    "weights": "copies the weights to each device",
+    "weights": "prepares copies of the weights",
     "batching": "readies the request for batching",
     "join": "gathers the results",
+    "join/batching": "takes the request's rows from the batch",
 }
 
 
@@ -129,6 +131,9 @@ class Boxes:
         rest = Counter(
             {k: n for k, n in changes.items() if k != "moved" and (k != "added" or not moved)}
         )
+        retyped = Counter(filter(None, (_new_precision(member) for member in members)))
+        lines += [f"~ {count:,} now in {dtype}" for dtype, count in retyped.items()]
+        rest -= Counter(changed=retyped.total())
         lines += [self._counts(rest)] if rest else []
         status = (
             "moved"
@@ -177,6 +182,10 @@ class Boxes:
 
 def _changes(items: Iterable[Item]) -> Counter[str]:
     return Counter(item.status for item in items if item.status != "same")
+
+
+def _new_precision(item: Item) -> str | None:
+    return next((found[1] for found in map(retyping, item.details) if found), None)
 
 
 def _tally(ops: Iterable[str], most: int, taken: int = 0) -> str:

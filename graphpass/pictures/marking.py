@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from graphpass.matching import Change, Detail, Diff, Place
 from graphpass.matching.align import Alignment
+from graphpass.matching.aside import side_effects
 from graphpass.matching.compare import UNUSED as UNUSED_DETAIL
+from graphpass.matching.grouping import is_only_waiting
 from graphpass.matching.result import alignments_of
 from graphpass.matching.weights import changed_constants
 from graphpass.pictures.scene import (
@@ -16,7 +18,7 @@ from graphpass.pictures.scene import (
     fixed_nodes,
     new_item,
 )
-from graphpass.render.changes import is_only_waiting, weight_line
+from graphpass.render.changes import weight_line
 
 
 def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
@@ -47,6 +49,9 @@ def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
             item = scene.items[news[vertex]]
             item.status, item.minor = "changed", False
             item.details += (Detail("weights", weight.before, weight_line(weight)),)
+    for change, aside in zip(diff.changes, side_effects(diff), strict=True):
+        if aside and change.subject == "node":
+            scene.items[found[change_key(change)]].minor = True
     return scene, found
 
 

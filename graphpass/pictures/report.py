@@ -1,12 +1,13 @@
-"""The page that `convert --report` writes: plan, diff, verification and audit."""
+"""The page that `--report` writes: plan or passes, diff, verification and audit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import graphpass
 from graphpass.analysis.plan import Plan
 from graphpass.matching import Diff
 from graphpass.pictures import sections
-from graphpass.pictures.markup import Markup, tag
+from graphpass.pictures.markup import Markup, section, table, tag
 from graphpass.pictures.picture import Picture, diff_picture
 from graphpass.render.changes import headline
 from graphpass.rules.findings import Audit
@@ -16,13 +17,32 @@ from graphpass.verification import Verification
 def conversion_report(
     plan: Plan, diff: Diff, verification: Verification | None, audit: Audit
 ) -> Picture:
+    card = _card("Plan", sections.plan_headline(plan))
+    return _report(card, sections.plan_section(plan), diff, verification, audit)
+
+
+def transformation_report(
+    passes: Sequence[tuple[str, str, str]],
+    diff: Diff,
+    verification: Verification | None,
+    audit: Audit,
+) -> Picture:
+    """Each pass is given as its name, what it did, and its notes."""
+    card = _card("Passes", ", ".join(name for name, _, _ in passes))
+    done = section("Passes", table(("Pass", "Did", "Notes"), passes))
+    return _report(card, done, diff, verification, audit)
+
+
+def _report(
+    card: Markup, done: Markup, diff: Diff, verification: Verification | None, audit: Audit
+) -> Picture:
     picture = diff_picture(diff)
     verdict = verification.verdict if verification else "weak"
     failed = verdict not in ("equal", "weak")
     evidence = sections.verification_headline(verification)
     warned = any(finding.severity != "note" for finding in audit.findings)
     cards = (
-        _card("Plan", sections.plan_headline(plan)),
+        card,
         _card("Diff", headline(diff)),
         _card(
             "Verification",
@@ -36,7 +56,7 @@ def conversion_report(
         ),
     )
     below = (
-        sections.plan_section(plan),
+        done,
         sections.verification_section(verification),
         sections.audit_section(audit),
         *picture.below,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphpass.analysis.selection import PLACEHOLDER_OPS, default_outputs
 from graphpass.devices.clusters import cluster_of, clusters_in
 from graphpass.devices.hosts import REPLICA_ATTR
-from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, Signature
+from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.limits import MAX_CALL_DEPTH
 from graphpass.matching import Detail
 from graphpass.matching.weave import cluster_functions
@@ -17,7 +17,7 @@ from graphpass.schema import dtypes
 NOT_SERVING = "savers, initialisers and other nodes that no request runs"
 UNUSED = "unused nodes"
 
-_SOURCES = ("Const", "HostConst", "VarHandleOp", "Variable", "VariableV2", "HashTableV2")
+_SOURCES = ("Const", "HostConst", "VarHandleOp", "Variable", "VariableV2", "HashTable")
 _CARRIERS = frozenset(
     {"ReadVariableOp", "Identity", "Cast", "Reshape", "ExpandDims", "TPUReplicatedInput", "Enter"}
 )
@@ -106,6 +106,9 @@ def add_metagraph(
         scene.sheets.append(sheet := Sheet(graph.name, title, alias=aliases.get(graph.name, "")))
         for cluster in clusters_in(graph):
             copies = f", {cluster.replicas} replicas" if cluster.replicas > 1 else ""
+            cores = cluster.metadata.attr("num_cores_per_replica") if cluster.metadata else 1
+            if isinstance(cores, int) and cores > 1:
+                copies += f" of {cores} cores"
             if graph.name in whole:
                 sheet.cluster = f"TPU cluster{copies}"
             elif cluster.metadata:
@@ -175,7 +178,7 @@ def fixed_nodes(graph: Graph, arguments: Iterable[str] = ()) -> set[str]:
         node = graph.nodes[name]
         if (
             node.op in _SOURCES
-            or (node.op == ARG and node.attr("T") == dtypes.RESOURCE)
+            or (not node.inputs and node.output_dtypes() == (dtypes.RESOURCE,))
             or (node.op in _CARRIERS and all(ref.node in fixed for ref in node.inputs))
         ):
             fixed.add(name)

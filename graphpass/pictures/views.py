@@ -1,5 +1,6 @@
 """Choose what one picture shows: changes and clusters in full, and the rest folded."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -105,11 +106,9 @@ class Viewer:
         noun = "box" if len(parts) == 1 else "boxes"
         hidden = f"{counted(len(inside) + folded, 'node')} in {len(parts)} {noun}."
         if folded:
-            hidden += (
-                f" {folded:,} constants, variable reads and waits are folded into their users."
-            )
+            hidden += f" Folded into their users: {folded:,} (constants, variable reads, waits)."
         if elsewhere := len(tree.rank) - len(inside) - folded:
-            hidden += f" {counted(elsewhere, 'node')} of this graph lie outside the view."
+            hidden += f" Outside the view: {counted(elsewhere, 'node')} of this graph."
         return View(sheet, title, boxes, [a for a in arrows if a is not None], hidden)
 
     def _scope(self, parts: Sequence[Part]) -> str:
@@ -208,7 +207,7 @@ class Viewer:
         return kept
 
     def overview(self) -> int:
-        """The sheet to open with: where most changed, or else where the model does its work."""
+        """The sheet to open with: where most changed or is clustered, else where work is done."""
         scene, boxes = self.scene, self.boxes
         serving, seen = list(scene.tops), set(scene.tops)
         for number in serving:
@@ -220,7 +219,8 @@ class Viewer:
             if sheet.status != "same" or (sheet.cluster and boxes.converted):
                 return 0
             items = (scene.items[index] for index in sheet.members())
-            own = sum(i.status != "same" and i.frame != NOT_SERVING and not i.fixed for i in items)
+            shown = (i for i in items if i.frame != NOT_SERVING and not i.fixed and not i.minor)
+            own = sum(item.status != "same" for item in shown)
             calls = (scene.items[index] for index in sheet.items.values())
             inner = {call.cluster for call in calls if call.cluster is not None and boxes.converted}
             return own + sum(boxes.changes[n].total() for n in inner)
@@ -228,6 +228,9 @@ class Viewer:
         for candidates in (serving, range(len(scene.sheets))):
             if changes(best := max(candidates, key=changes)):
                 return best
+        clustered = Counter(item.sheet for item in scene.items if item.frame in scene.frames)
+        if clustered[best := max(serving, key=clustered.__getitem__)]:
+            return best
         path = [scene.tops[0]]
         while (inner := self._wrapped(path[-1])) is not None and inner not in path:
             path.append(inner)

@@ -1,18 +1,18 @@
 """A diff told in few words: a headline, and entries that each stand for changes of one kind."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphpass.errors import listed
 from graphpass.matching import Change, Detail, Diff, WeightChange
+from graphpass.matching.aside import ARGUMENTS, UNSERVED
 from graphpass.matching.compare import UNUSED
-from graphpass.matching.web import COLOCATION, CONTROL, CONTROL_RESULTS
+from graphpass.matching.grouping import MOST_NAMED_SINGLY, Group, Grouper
 from graphpass.render.words import counted, tally
 
 MARKS = {"added": "+", "removed": "-", "changed": "~", "moved": ">", "inlined": "="}
 
-_MOST_NAMED_SINGLY = 4
 # What tells most about a group of nodes comes first, and what tells least comes last.
 _TELLING = (
     "CollectiveGather",
@@ -41,6 +41,7 @@ _DULL = frozenset(
     }
 )
 _ORDER = ("moved", "changed", "added", "removed", "inlined")
+_LAST = ("waiting", ARGUMENTS, UNSERVED)
 
 
 class Entry(NamedTuple):
@@ -71,12 +72,6 @@ def op_tally(ops: Iterable[str], most: int = 5) -> str:
         return telling, op in _DULL, -counts[op]
 
     return tally({op: counts[op] for op in sorted(counts, key=rank)}, most)
-
-
-def is_only_waiting(change: Change) -> bool:
-    """Whether a change is to control edges alone."""
-    fields = {detail.field for detail in change.details}
-    return change.kind == "changed" and fields <= {CONTROL, CONTROL_RESULTS, COLOCATION}
 
 
 def detail_line(detail: Detail) -> str:
@@ -111,57 +106,20 @@ def largest_first(weights: Iterable[WeightChange]) -> list[WeightChange]:
 
 def entries(diff: Diff) -> list[Entry]:
     """Every change, in as few entries as tell it. Nodes come before what surrounds them."""
-    whole: set[tuple[str, str]] = {
-        (change.kind, change.place.name)
-        for change in diff.changes
-        if change.subject == "function" and change.kind in ("added", "removed")
-    }
-    rewritten = any(change.kind == "moved" and change.place.cluster for change in diff.changes)
-    groups: dict[tuple[tuple[str, ...], str, str, Hashable], list[Change]] = {}
-    for number, change in enumerate(diff.changes):
-        how, key = _grouping(change, whole, rewritten)
-        groups.setdefault(
-            (change.tags, change.kind, how, number if how == "alone" else key), []
-        ).append(change)
+    grouper = Grouper(diff)
     several = len({change.tags for change in diff.changes} - {()}) > 1
     found = []
-    for (tags, _, how, _), changes in groups.items():
-        for entry in _told(how, changes, rewritten):
-            title = f"{entry.title} [{','.join(tags)}]" if several and tags else entry.title
-            found.append(
-                (how == "waiting", changes[-1].subject != "node", entry._replace(title=title))
-            )
-    found.sort(key=lambda item: (item[0], item[1], _ORDER.index(item[2].kind)))
-    return [entry for _, _, entry in found]
+    for group, changes in grouper.groups().items():
+        late = _LAST.index(group.how) if group.how in _LAST else -1
+        tags = f" [{','.join(group.tags)}]" if several and group.tags else ""
+        for entry in _told(group, changes, grouper.rewritten):
+            order = late, changes[-1].subject != "node", _ORDER.index(entry.kind)
+            found.append((order, entry._replace(title=entry.title + tags)))
+    return [entry for _, entry in sorted(found, key=lambda item: item[0])]
 
 
-def _grouping(change: Change, whole: set[tuple[str, str]], rewritten: bool) -> tuple[str, Hashable]:
-    place = change.place
-    function = place.name if change.subject == "function" else place.function
-    if change.kind == "moved" and change.before:
-        return "moved", (
-            change.before.function,
-            change.before.cluster,
-            place.function,
-            place.cluster,
-        )
-    if change.subject in ("node", "function") and (change.kind, function) in whole:
-        if place.cluster or len(whole) <= _MOST_NAMED_SINGLY:
-            return "function", function
-        return "functions", None
-    if is_only_waiting(change) and rewritten:
-        return "waiting", None
-    if change.kind == "changed" and change.subject == "node":
-        return "alike", change.details
-    if change.kind in ("changed", "inlined"):
-        return "alone", None
-    if change.subject != "node":
-        return "others", change.subject
-    return ("unused" if UNUSED in change.details else "nodes"), function
-
-
-def _told(how: str, changes: list[Change], rewritten: bool) -> Iterator[Entry]:
-    kind, place = changes[0].kind, changes[0].place
+def _told(group: Group, changes: list[Change], rewritten: bool) -> Iterator[Entry]:
+    how, kind, place = group.how, group.kind, changes[0].place
     ops = [change.place.op for change in changes if change.subject == "node"]
     nodes, lines = counted(len(ops), "node"), (op_tally(ops),) if ops else ()
     verb = "inserted" if rewritten and kind == "added" else kind
@@ -187,13 +145,20 @@ def _told(how: str, changes: list[Change], rewritten: bool) -> Iterator[Entry]:
         yield Entry(
             kind, f"control edges changed in {counted(len(changes), 'place')}", (names,), changes
         )
-    elif how == "alone" or (
-        len(changes) <= _MOST_NAMED_SINGLY and (how == "alike" or not (rewritten and ops))
+    elif how == "rewired" and len(changes) > 1:
+        yield Entry(kind, f"{nodes} now read from new nodes", lines, changes)
+    elif how in (ARGUMENTS, UNSERVED):
+        yield _aside(how, changes)
+    elif how in ("alone", "rewired") or (
+        len(changes) <= MOST_NAMED_SINGLY
+        and (how in ("alike", "retyped") or not (rewritten and ops))
     ):
         yield from map(_single, changes)
     elif how == "alike":
         told = map(detail_line, changes[0].details)
         yield Entry(kind, f"{nodes} changed alike", (*told, *lines), changes)
+    elif how == "retyped":
+        yield Entry(kind, f"{nodes} changed from {group.key}", lines, changes)
     elif how == "others":
         names = listed((change.place.name for change in changes), 4)
         yield Entry(kind, f"{counted(len(changes), changes[0].subject)} {kind}", (names,), changes)
@@ -202,11 +167,25 @@ def _told(how: str, changes: list[Change], rewritten: bool) -> Iterator[Entry]:
         yield Entry(kind, f"{nodes} {verb} in {_graph(place.function)}", lines, changes)
 
 
+def _aside(how: str, changes: list[Change]) -> Entry:
+    what = "the arguments of calls" if how == ARGUMENTS else "what no request runs"
+    homes = Counter(
+        _graph(c.place.function if c.place.op else c.place.name)
+        if c.subject in ("node", "function")
+        else f"{c.subject}s"
+        for c in changes
+    )
+    where = listed((home for home, _ in homes.most_common()), 4)
+    return Entry(
+        "changed", f"{counted(len(changes), 'change')} to {what}", (f"in {where}",), changes
+    )
+
+
 def _single(change: Change) -> Entry:
     place = change.place
     if change.kind == "inlined":
         callees = listed((str(detail.before or detail.after) for detail in change.details), 3)
-        how = "inlined" if any(detail.before for detail in change.details) else "made of nodes"
+        how = "inlined" if any(detail.before for detail in change.details) else "put around nodes"
         return Entry(change.kind, f"calls {how} in {_graph(place.name)}", (callees,), [change])
     lines = [detail_line(detail) for detail in change.details if detail != UNUSED]
     if change.subject == "tags":

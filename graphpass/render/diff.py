@@ -1,5 +1,7 @@
 """A diff as text."""
 
+from collections import Counter
+
 from graphpass.matching import Diff
 from graphpass.render.changes import MARKS, entries, headline, largest_first, weight_line
 from graphpass.render.words import first, joined
@@ -17,7 +19,11 @@ def diff_text(diff: Diff) -> str:
     if rest := sum(len(entry.changes) for entry in found[_MOST_ENTRIES:]):
         lines.append(f"and {rest:,} more; --format json lists them all")
     if diff.weights:
-        weights = [f"{w.name}: {weight_line(w)}" for w in largest_first(diff.weights)]
+        namesakes = Counter(weight.name for weight in diff.weights)
+        weights = [
+            f"{w.key if w.key and namesakes[w.name] > 1 else w.name}: {weight_line(w)}"
+            for w in largest_first(diff.weights)
+        ]
         lines += ["", "weights", *first(weights, _MOST_WEIGHTS, "  ")]
     if diff.notes:
         lines += ["", *(f"note: {note}" for note in diff.notes)]
