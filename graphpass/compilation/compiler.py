@@ -67,7 +67,7 @@ def compile_model(
                 "choose what does with --signature or --outputs"
             )
         programs, largest = _compile(signatures, options.test_batches, find_max_batch)
-        warnings = tuple(_warnings(signatures, clusters, options))
+        warnings = tuple(_warnings(signatures, clusters, programs, options))
     statuses = {program.status for program in programs}
     verdict = next(status for status in _WORST_FIRST if status in statuses)
     return Compilation(
@@ -103,7 +103,7 @@ def _compile(
     largest = []
     for signature in signatures:
         if batches or not find_max_batch:
-            sizes = batches or [signature.default_batch]
+            sizes = batches or signature.default_batches
             for batch in dict.fromkeys(sizes) if signature.requests.is_batched else [None]:
                 programs += signature.at(batch)
         if find_max_batch:
@@ -114,12 +114,19 @@ def _compile(
 
 
 def _warnings(
-    signatures: Sequence[SignatureCompiler], clusters: Sequence[TpuCluster], options: VerifyOptions
+    signatures: Sequence[SignatureCompiler],
+    clusters: Sequence[TpuCluster],
+    programs: Sequence[Program],
+    options: VerifyOptions,
 ) -> Iterator[str]:
     for signature in signatures:
         requests, label = signature.requests, signature.requests.entry.label
+        name = requests.entry.name or None
         if options.test_batches and not requests.is_batched:
             yield f"{label} leaves no batch size open, so --test-batches does not apply to it"
+        batches = {program.batch for program in programs if program.signature == name}
+        if missed := [str(size) for size in signature.formed if size not in batches]:
+            yield f"{label} also forms batches of {listed(missed)}, which were not compiled"
         if not requests.is_declared and len(requests.given) < len(requests.entry.inputs):
             yield f"{label} leaves more than the batch open; set the sizes with --shape or --feed"
         if signature.was_observed and not requests.fixed:

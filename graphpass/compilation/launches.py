@@ -70,6 +70,16 @@ def inferred_launches(
     return launches
 
 
+def formed_batches(meta: MetaGraph, launch: Launch) -> tuple[int, ...]:
+    """The sizes to which a batching op on the way pads; its largest batch if it does not pad."""
+    graph, sizes = meta.graph, tuple[int, ...]()
+    for name, function in launch.path:
+        if (call := graph.nodes[name]).op == "BatchFunction":
+            sizes = tuple(call.attr("allowed_batch_sizes") or [call.attr("max_batch_size", 0)])
+        graph = meta.functions[function]
+    return tuple(size for size in sizes if size > 0)
+
+
 def observed_launches(launches: Sequence[Launch], requests: Requests, trial: Trial) -> list[Launch]:
     """The launches with their unknown shapes read from a run. Raises `GraphpassError`.
 

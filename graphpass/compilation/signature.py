@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from graphpass.compilation.launches import Launch, inferred_launches, observed_launches
+from graphpass.compilation.launches import (
+    Launch,
+    formed_batches,
+    inferred_launches,
+    observed_launches,
+)
 from graphpass.compilation.programs import Programs
 from graphpass.compilation.requests import InputShapes, Requests, ShapesUnknownError, shapes_of
 from graphpass.compilation.result import MaxBatch, Program
@@ -45,6 +50,16 @@ class SignatureCompiler:
         """The user's own, or else a small one that leaves no replica without a row."""
         given = self.requests.given_batch
         return max(DEFAULT_BATCH, *(c.replicas for c in self.reached)) if given is None else given
+
+    @cached_property
+    def formed(self) -> list[int]:
+        """The batch sizes that the TPU sees behind the signature's batching ops."""
+        meta = self.programs.meta
+        return sorted({size for one in self._inferred({}) for size in formed_batches(meta, one)})
+
+    @property
+    def default_batches(self) -> list[int]:
+        return (self.requests.given_batch is None and self.formed) or [self.default_batch]
 
     def at(self, batch: int | None) -> list[Program]:
         """The programs of one request."""

@@ -50,6 +50,15 @@ def test_a_converted_text_model_compiles_at_each_batch_for_a_dumped_topology(con
 
 
 @needs_compiler
+def test_a_batched_model_is_compiled_at_its_allowed_sizes(tf):
+    with tf.Graph().as_default() as graph:
+        tf.matmul(tf.compat.v1.placeholder(tf.float32, [None, 4], "x"), tf.ones((4, 4)))
+    model = graphpass.convert(graph.as_graph_def(), batch_sizes="2,16", verify=False).model
+    result = graphpass.compile(model, topology="v5e-1")
+    assert ([program.batch for program in result.programs], result.warnings) == ([2, 16], ())
+
+
+@needs_compiler
 def test_the_largest_batch_behind_text_whose_length_only_a_run_shows(tf):
     feed = {"text": np.array(["one two three four"])}
     result = graphpass.compile(
