@@ -25,8 +25,11 @@ if TYPE_CHECKING:
     from graphpass.api.load import load as load
     from graphpass.api.lower import Lowering as Lowering
     from graphpass.api.lower import lower as lower
+    from graphpass.api.passes import passes as passes
     from graphpass.api.plan import plan as plan
     from graphpass.api.rewriting import VerificationError as VerificationError
+    from graphpass.api.transform import Transformation as Transformation
+    from graphpass.api.transform import transform as transform
     from graphpass.api.verify import verify as verify
     from graphpass.compilation import Compilation as Compilation
     from graphpass.errors import GraphpassError as GraphpassError
@@ -61,6 +64,7 @@ _HOMES = {
     "OptionError": "errors",
     "OutputError": "errors",
     "Plan": "analysis.plan",
+    "Transformation": "api.transform",
     "Verification": "verification",
     "VerificationError": "api.rewriting",
     "assign": "api.assign",
@@ -73,7 +77,9 @@ _HOMES = {
     "inspect": "api.inspect",
     "load": "api.load",
     "lower": "api.lower",
+    "passes": "api.passes",
     "plan": "api.plan",
+    "transform": "api.transform",
     "verify": "api.verify",
 }
 __all__ = list(_HOMES)

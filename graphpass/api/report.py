@@ -1,4 +1,4 @@
-"""The `report` keyword of `graphpass.convert`."""
+"""The `report` keyword of `graphpass.convert` and `graphpass.transform`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +9,11 @@ from graphpass.errors import OutputError, printable
 from graphpass.ir import Model
 from graphpass.matching import diff_models
 from graphpass.pictures.picture import check_picture_path
-from graphpass.pictures.report import conversion_report
+from graphpass.pictures.report import conversion_report, transformation_report
 
 if TYPE_CHECKING:
     from graphpass.api.convert import Conversion
+    from graphpass.api.transform import Transformation
 
 
 def check_report(report: Path, source: Model, output: Path | None) -> None:
@@ -32,3 +33,8 @@ def write_report(report: Path, draft: Draft, conversion: "Conversion") -> None:
     named = replace(model, files=replace(model.files, given=conversion.output or Path("converted")))
     changes = diff_models(draft.model, named, draft.meta.tags)
     conversion_report(draft.plan, changes, conversion.verification, conversion.audit).write(report)
+
+
+def write_transform_report(report: Path, result: "Transformation") -> None:
+    passes = [(done.name, done.summary, "; ".join(done.notes)) for done in result.passes]
+    transformation_report(passes, result.diff, result.verification, result.audit).write(report)

@@ -23,19 +23,21 @@ class VerificationError(GraphpassError):
     `verification` holds the evidence; its verdict is "different" or "not-run".
     """
 
-    def __init__(self, label: str, verification: Verification) -> None:
+    def __init__(
+        self, label: str, verification: Verification, step: str = "", verb: str = "convert"
+    ) -> None:
         self.verification = verification
         reason = printable(verification.reason)
         if verification.verdict == "different":
             self.exit_code = 1
             message = (
                 f"{label}: the rewritten model failed verification, so nothing was written: "
-                f"{reason}; {_NARROWED if verification.tolerance else _MISMATCH}"
+                f"{reason}; {step or (_NARROWED if verification.tolerance else _MISMATCH)}"
             )
         else:
             message = (
                 f"{label} could not be verified, so nothing was written: {reason}; "
-                "pass --no-verify to convert it without this check"
+                f"pass --no-verify to {verb} it without this check"
             )
         super().__init__(message)
 

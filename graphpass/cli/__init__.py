@@ -22,6 +22,8 @@ COMMANDS = (
     "audit",
     "explain",
     "compile",
+    "transform",
+    "passes",
 )
 
 

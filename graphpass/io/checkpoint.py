@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from graphpass.errors import ModelError, printable
 from graphpass.schema.messages import Message, message_class
 
-_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
-_FOOTER_BYTES = 48
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+FOOTER_BYTES = 48
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def read_index(prefix: str) -> CheckpointIndex | None:
     if not path.is_file():
         return None
     try:
-        values = dict(_records(path.read_bytes()))
+        values = dict(records(path.read_bytes()))
         header = message_class("tensorflow.BundleHeaderProto").FromString(values.pop(b""))
         parse = message_class("tensorflow.BundleEntryProto").FromString
         entries = {k.decode(errors="surrogateescape"): parse(v) for k, v in values.items()}
@@ -51,10 +51,10 @@ def read_index(prefix: str) -> CheckpointIndex | None:
     return CheckpointIndex(prefix, header.num_shards, entries)
 
 
-def _records(table: bytes) -> Iterator[tuple[bytes, bytes]]:
-    if len(table) < _FOOTER_BYTES or not table.endswith(_MAGIC):
+def records(table: bytes) -> Iterator[tuple[bytes, bytes]]:
+    if len(table) < FOOTER_BYTES or not table.endswith(MAGIC):
         raise ValueError("no footer")
-    (_, _, offset, size), _ = _varints(table, len(table) - _FOOTER_BYTES, 4)
+    (_, _, offset, size), _ = _varints(table, len(table) - FOOTER_BYTES, 4)
     read_up_to = 0
     for _, handle in _block(table, offset, size):
         (start, length), _ = _varints(handle, 0, 2)

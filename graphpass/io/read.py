@@ -125,6 +125,5 @@ def checkpoint_files(model: Model) -> list[Path]:
     """The files that hold a model's variables."""
     if model.kind != "savedmodel" or model.files.folder is None:
         return list(model.files.shards.values())
-    return sorted(
-        path for path in model.files.folder.glob("variables/variables*") if path.is_file()
-    )
+    found = set(model.files.folder.glob("variables/variables*")) - model.files.omitted
+    return sorted(path for path in found if path.is_file())

@@ -15,7 +15,10 @@ def require_shards(model: Model) -> None:
     """
     prefix, folder = model.files.checkpoint, model.files.folder
     if prefix is None:
-        if folder is not None and any(folder.glob("variables/variables.data-*")):
+        if (
+            folder is not None
+            and set(folder.glob("variables/variables.data-*")) - model.files.omitted
+        ):
             raise ModelError(f"{model.label}: variables/variables.index is missing; {_STEP}")
         return
     try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphpass.errors import ModelError, OutputError, printable
+from graphpass.io.checkpoint_subset import write_kept_tensors
 from graphpass.io.read import PROTO_NAMES, checkpoint_prefix
 from graphpass.io.serialize import serialized_parts
 from graphpass.io.staging import NEW, move_into_place, staging_folder
@@ -73,10 +74,14 @@ def write_model(model: Model, path: Path, *, link: bool = False) -> None:
     parts = serialized_parts(model)
     if model.kind == "savedmodel":
         path.mkdir()
-    for target, source in companions(model, path).items():
-        if source.is_dir():
-            target.mkdir()
-        elif not (link and _linked(source, target)):
+    copies = companions(model, path)
+    for target in (target for target, source in copies.items() if source.is_dir()):
+        target.mkdir()
+    rewritten = write_kept_tensors(model, copies)
+    for target, source in copies.items():
+        if source.is_dir() or source in rewritten:
+            continue
+        if not (link and _linked(source, target)):
             shutil.copyfile(source, target)
     with (path / PROTO_NAMES[model.text] if model.kind == "savedmodel" else path).open(
         "wb"
@@ -94,6 +99,7 @@ def companions(model: Model, output: Path) -> dict[Path, Path]:
         return {}
     # The fingerprint, and a second graph file, would describe the model as it was.
     stale = {folder / name for name in (*PROTO_NAMES, "fingerprint.pb")} | {model.files.proto}
+    stale |= model.files.omitted
     found = {}
     pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
     for directory, ancestors in pending:

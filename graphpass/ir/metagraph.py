@@ -143,7 +143,7 @@ class MetaGraph:
                 *collection.bytes_list.value,
                 *(a.value for a in collection.any_list.value),
             ):
-                names.update(Ref.parse(text).node for text in _strings_in(blob))
+                names.update(Ref.parse(text).node for text in strings_in(blob))
         return frozenset(names & self.graph.nodes.keys())
 
     def _signature_nodes(self, name: str) -> tuple[str, ...]:
@@ -152,7 +152,7 @@ class MetaGraph:
         return tuple(ref.node for ref in refs)
 
 
-def _strings_in(blob: bytes) -> Iterator[str]:
+def strings_in(blob: bytes) -> Iterator[str]:
     """The text of each length-delimited field of a serialised message, at any depth."""
     pending = [blob]
     for content in pending:

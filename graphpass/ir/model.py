@@ -24,7 +24,8 @@ class Files:
     `given` is the path as the user named it, and `proto` the file that holds the graph.
     `folder` is a SavedModel's folder. `checkpoint` is the prefix (for the old one-file format,
     the pattern) that a saver restores from, if such files exist. `shards` lists a MetaGraph's
-    checkpoint files by what follows that prefix.
+    checkpoint files by what follows that prefix. A rewrite lists in `omitted` the files that it
+    made useless, and in `kept_tensors` the keys of the checkpoint that are still restored.
     """
 
     given: Path | None = None
@@ -32,6 +33,8 @@ class Files:
     folder: Path | None = None
     checkpoint: str | None = None
     shards: Mapping[str, Path] = field(default_factory=dict)
+    omitted: frozenset[Path] = frozenset()
+    kept_tensors: frozenset[bytes] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

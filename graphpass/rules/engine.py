@@ -135,7 +135,9 @@ def _grouped(subject: Subject, rule: Rule, hits: Iterable[Hit]) -> Iterator[Find
         op = graph.nodes[first.node].op if first.node in graph.nodes else ""
         if subject.model.files.given is not None:
             path = f"./{name}" if name.startswith("-") else name
-            fix = fix.replace(" MODEL ", f" {shlex.quote(path)} ")
+            several = len(subject.model.metagraphs) > 1
+            tags = f" --tags={shlex.quote(','.join(meta.tags))}" if several else ""
+            fix = fix.replace(" MODEL ", f" {shlex.quote(path)}{tags} ")
         yield Finding(
             *(rule.code, rule.name, severity, name, meta.tags),
             *(first.function, first.node, op, first.call_path),

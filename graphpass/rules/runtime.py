@@ -8,6 +8,7 @@ from graphpass.rules.subject import Subject
 from graphpass.schema.releases import releases, releases_lacking
 
 _UPGRADE = "Serve with a release that has it, or export the model with the release that serves it."
+_DOWNGRADED = ("DisableCopyOnRead", "SyncDevice", "SegmentSumV2", "SegmentProdV2")
 
 
 @rule("RUN001", "error", _UPGRADE)
@@ -20,8 +21,8 @@ def op_not_in_runtime(subject: Subject) -> Iterator[Hit]:
     for op, places in subject.by_op.items() if subject.runtime else ():
         lacking = releases_lacking(op)
         if subject.runtime in lacking and op not in subject.meta.functions:
-            message = f"TensorFlow {subject.runtime} has no op {op}; {_span(lacking)}"
-            fix = _downgrade(subject) if op == "DisableCopyOnRead" else ""
+            message = f"TensorFlow {subject.runtime} has no op {op}; {span(lacking)}"
+            fix = _downgrade(subject) if op in _DOWNGRADED else ""
             yield from (at(graph, node, message, fix=fix) for graph, node in places)
 
 
@@ -44,21 +45,23 @@ def attribute_not_in_runtime(subject: Subject) -> Iterator[Hit]:
                     fix = _downgrade(subject)
                     yield at(graph, node, f"{message}; it has its default value", "note", fix)
                 else:
-                    message += f"; {_span((*lacking, *releases_lacking(op)))}"
-                    yield at(graph, node, message, "warning" if _is_hint(op, name) else None)
+                    message += f"; {span((*lacking, *releases_lacking(op)))}"
+                    hint = is_hint(op, name)
+                    fix = _downgrade(subject) if hint else ""
+                    yield at(graph, node, message, "warning" if hint else None, fix)
 
 
 def _downgrade(subject: Subject) -> str:
     return f"Run {transform(f'downgrade(runtime={subject.runtime})')}."
 
 
-def _is_hint(op: str, name: str) -> bool:
+def is_hint(op: str, name: str) -> bool:
     """Whether the op computes the same without the attribute."""
     hints = ("debug_name", "metadata", "validate_shape", "grad_a", "grad_b", "grad_x", "grad_y")
     return name in hints or (op.startswith("Collective") and name == "is_stateless")
 
 
-def _span(lacking: tuple[str, ...]) -> str:
+def span(lacking: tuple[str, ...]) -> str:
     having = [release for release in releases() if release not in lacking]
     if having[-1] == releases()[-1]:
         return f"it came in {having[0]}"

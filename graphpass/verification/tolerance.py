@@ -17,6 +17,7 @@ ATOL_SHARE = 0.1
 # default atol is then this share of the tensor's largest magnitude.
 BFLOAT16_ATOL_SHARE = 0.05
 BFLOAT16_RTOL = RTOL["bfloat16"]
+FLOAT16_RTOL = RTOL["float16"]
 # Rounding may turn a near tie, so this share of an integer, boolean or string output must agree.
 BFLOAT16_AGREEMENT = 0.8
 

@@ -1,0 +1,203 @@
+"""`graphpass.transform`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from graphpass.analysis.selection import select
+from graphpass.api.keywords import Feed, Names, OutputPath, Progress, Shapes, Sizes, selection_of
+from graphpass.api.load import ModelSource, load
+from graphpass.api.rewriting import VerificationError, audited, pending
+from graphpass.api.verify import verify_options
+from graphpass.display import Displayed
+from graphpass.errors import OptionError, listed
+from graphpass.io.shards import require_shards
+from graphpass.io.write import check_output
+from graphpass.ir import Model
+from graphpass.rules.findings import Audit
+from graphpass.runtime import warm_up
+from graphpass.schema import dtypes
+from graphpass.transforms.job import Job
+from graphpass.transforms.records import alone, put_back
+from graphpass.transforms.registry import step_of
+from graphpass.transforms.running import run_step
+from graphpass.verification import DEFAULT_TIMEOUT, Verification, VerifyOptions
+from graphpass.verification.tolerance import FLOAT16_RTOL
+from graphpass.verification.verifier import verify_models
+
+if TYPE_CHECKING:
+    from graphpass.matching import Diff
+
+PassSource: TypeAlias = str | Callable[..., Model]
+
+# These are meant for models that a CPU cannot run before them.
+_MENDING = ("clear-devices", "nchw-to-nhwc", "to-float32")
+_NEXT_STEP = "run the passes one at a time to find the one at fault"
+
+
+@dataclass(frozen=True)
+class PassResult:
+    """What one pass did. `notes` say what it left, and what a user of the model should know."""
+
+    name: str
+    changed: bool
+    summary: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Transformation(Displayed):
+    """The new model, what each pass did, and the evidence. `verification` may be None."""
+
+    model: Model
+    original: Model
+    output: Path | None
+    passes: tuple[PassResult, ...]
+    verification: Verification | None
+    audit: Audit
+
+    @cached_property
+    def diff(self) -> "Diff":
+        """What changed between `original` and `model`. It is worked out when first asked for."""
+        from graphpass.matching import diff_models
+
+        files = replace(self.model.files, given=self.output or Path("transformed"))
+        return diff_models(self.original, replace(self.model, files=files))
+
+
+class _Mended(NamedTuple):
+    """The model after the last pass that may have made it runnable, and the passes up to there."""
+
+    model: Model
+    passes: list[str]
+
+
+def transform(
+    model: ModelSource,
+    *,
+    passes: PassSource | Iterable[PassSource] = (),
+    output: OutputPath = None,
+    force: bool = False,
+    report: OutputPath = None,
+    tags: Names = None,
+    signature: Names = None,
+    inputs: Names = None,
+    outputs: Names = None,
+    verify: bool = True,
+    feed: Feed = None,
+    shape: Shapes = None,
+    test_batches: Sizes | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    trust: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    master: str | None = None,
+    progress: Progress = None,
+) -> Transformation:
+    """Run passes in order on one MetaGraph, and show that the model computes the same.
+
+    A pass is the text that `-p` takes, or a function from a model to a model. Without `output`
+    nothing is written. Raises `NotApplicableError` when a pass refuses, and `VerificationError`
+    when the result is not shown to be right. Neither leaves output.
+    """
+    given = [passes] if isinstance(passes, str) or callable(passes) else passes
+    if not (steps := [step_of(one) for one in given]):
+        raise OptionError("no pass was given; add -p NAME, and see `graphpass passes` for names")
+    if verify:
+        warm_up()
+    source = load(model)
+    selection = selection_of(tags, signature, inputs, outputs)
+    checks = verify_options(
+        selection, feed, shape, test_batches, rtol, atol, trust, timeout, master
+    )
+    path = None if output is None else Path(output)
+    if path is not None:
+        check_output(source, path, force=force)
+    if verify or path is not None:
+        require_shards(source)
+    if report is not None:
+        from graphpass.api.report import check_report, write_transform_report
+
+        check_report(Path(report), source, path)
+    meta, chosen = select(source, selection)
+    narrowed = bool(selection.signatures or selection.inputs or selection.outputs)
+    current = start = alone(source, meta)
+    results: list[PassResult] = []
+    mended = None
+    for step in steps:
+        if progress is not None:
+            progress(f"running {step.name}")
+        outcome = run_step(step, Job(current, chosen, narrowed, timeout))
+        results.append(PassResult(step.name, outcome.model is not current, *outcome[1:]))
+        current = outcome.model
+        if results[-1].changed and step.built_in and step.name in _MENDING:
+            mended = _Mended(current, [result.name for result in results if result.changed])
+    if others := [",".join(other.tags) for other in source.metagraphs if other is not meta]:
+        note = f"other MetaGraphs stay as they were ({listed(others)}); --tags chooses one"
+        results[-1] = replace(results[-1], notes=(*results[-1].notes, note))
+    new = source if current is start else put_back(source, meta, current)
+    audit = audited(source, new, path)
+
+    def reported(verification: Verification | None) -> Transformation:
+        result = Transformation(new, source, path, tuple(results), verification, audit)
+        if report is not None:
+            write_transform_report(Path(report), result)
+        return result
+
+    if not verify or new is source:
+        unrun = Verification("equal", warnings=("no pass changed the model, so it was not run",))
+        result = reported(unrun if verify else None)
+        return result if path is None else replace(result, output=new.save(path, force=force))
+    with pending(new, path, force=force) as candidate:
+        result = reported(_verified(source, candidate, mended, results, checks, progress))
+        if result.verification and result.verification.verdict not in ("equal", "weak"):
+            step_text = (
+                _NEXT_STEP if len(steps) > 1 else "--rtol and --atol set what counts as equal"
+            )
+            raise VerificationError(source.label, result.verification, step_text, "transform")
+    return result
+
+
+def _verified(
+    source: Model,
+    candidate: Model,
+    mended: _Mended | None,
+    results: Sequence[PassResult],
+    checks: VerifyOptions,
+    progress: Progress,
+) -> Verification:
+    """Where only the mended model runs here, that is what the later passes are compared with."""
+    widened = any(result.changed and result.name == "to-float32" for result in results)
+    loose = _as_precise_as(source, checks) if widened else checks
+    found = verify_models(source, candidate, loose, progress)
+    if found.tolerance and widened:
+        narrow = "float16" if loose.rtol != checks.rtol else "bfloat16"
+        found = replace(
+            found, tolerance=found.tolerance.replace("bfloat16", f"the {narrow} of BEFORE")
+        )
+    if mended is None or found.verdict != "not-run" or not str(found.reason).startswith("BEFORE"):
+        return found
+    second = verify_models(mended.model, candidate, checks, progress)
+    if second.verdict == "not-run":
+        reason = str(second.reason).replace("BEFORE", f"after {mended.passes[-1]}, it still", 1)
+        return replace(second, reason=reason)
+    if second.verdict == "different":
+        return second
+    reason = (
+        f"the result loads and answers, but the work of {listed(mended.passes)} was not compared "
+        f"with anything: {found.reason}"
+    )
+    return replace(second, verdict="weak", reason="; ".join(filter(None, (reason, second.reason))))
+
+
+def _as_precise_as(source: Model, checks: VerifyOptions) -> VerifyOptions:
+    """The original's own rounding limits how well a float32 model can agree with it."""
+    has_bfloat16 = any(
+        dtypes.BFLOAT16 in node.output_dtypes()
+        for graph in source.metagraph(checks.selection.tags).graphs()
+        for node in graph.nodes.values()
+    )
+    rtol = FLOAT16_RTOL if checks.rtol is None and not has_bfloat16 else checks.rtol
+    return replace(checks, bfloat16=True, rtol=rtol)

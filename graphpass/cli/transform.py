@@ -1,0 +1,47 @@
+"""`graphpass transform`."""
+
+from typing import Any
+
+import click
+
+import graphpass
+from graphpass.cli import options
+from graphpass.cli.reporting import finish, reported
+from graphpass.errors import printable
+
+
+@click.command("transform")
+@click.argument("model")
+@options.writing
+@click.option(
+    "-p",
+    "--pass",
+    "passes",
+    multiple=True,
+    metavar="PASS",
+    help="NAME, 'NAME(key=value)' or package.module:name; repeatable, and run in order.",
+)
+@click.option(
+    "--report", metavar="FILE.html", help="Write passes, diff, verification and audit as one page."
+)
+@options.selecting
+@options.verifying
+@options.format_option()
+def command(model: str, style: str, **keywords: Any) -> None:
+    """Run passes on a model, and verify the result.
+
+    `graphpass passes` lists the passes. OUT is written only if the command exits 0.
+
+    \b
+    Examples:
+      graphpass transform my_model -o frozen -p freeze -p fold-batch-norms -p fold-constants
+      graphpass transform my_model -o for_2_8 -p 'downgrade(runtime=2.8)'
+      graphpass transform graph.pb -o small.pb -p prune --outputs logits:0
+      graphpass transform my_model -o out -p my_package.passes:fuse
+    """
+    from graphpass.render.transform import transformation_text
+
+    with reported(style) as progress:
+        result = graphpass.transform(model, progress=progress, **options.given(keywords))
+    page = f"\nwrote {printable(keywords['report'])}" if keywords["report"] else ""
+    finish(result, style, lambda done: transformation_text(done) + page)

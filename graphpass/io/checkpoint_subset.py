@@ -1,0 +1,95 @@
+"""Write a checkpoint that holds only some tensors of another. Their bytes are only copied."""
+
+import struct
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from graphpass.io.checkpoint import FOOTER_BYTES, MAGIC, read_index, records
+from graphpass.ir import Model
+from graphpass.schema.messages import message_class
+
+_CHUNK_BYTES = 2**24
+_ALIGNMENT = 64
+
+
+def write_kept_tensors(model: Model, copies: Mapping[Path, Path]) -> set[Path]:
+    """Write the checkpoint among `copies` if the model keeps only part; give the sources done.
+
+    Each shard keeps its file name, even if no tensor is left in it.
+    """
+    kept, prefix = model.files.kept_tensors, model.files.checkpoint
+    if kept is None or prefix is None or (index := read_index(prefix)) is None:
+        return set()
+    targets = {source: target for target, source in copies.items()}
+    shards, index_file = [*map(index.shard, range(index.shard_count))], Path(f"{prefix}.index")
+    if not targets.keys() >= {index_file, *shards}:
+        return set()
+    values = {
+        key: value
+        for key, value in records(index_file.read_bytes())
+        if not key or _whole(key) in kept
+    }
+    parse = message_class("tensorflow.BundleEntryProto").FromString
+    entries = {key: parse(value) for key, value in values.items() if key}
+    for number, shard in enumerate(shards):
+        with shard.open("rb") as old, targets[shard].open("wb") as new:
+            for entry in (e for e in entries.values() if e.shard_id == number and not e.slices):
+                new.write(bytes(-new.tell() % _ALIGNMENT))
+                old.seek(entry.offset)
+                entry.offset = new.tell()
+                for done in range(0, entry.size, _CHUNK_BYTES):
+                    new.write(old.read(min(_CHUNK_BYTES, entry.size - done)))
+    values |= {key: entry.SerializeToString(deterministic=True) for key, entry in entries.items()}
+    targets[index_file].write_bytes(_table(sorted(values.items())))
+    return {index_file, *shards}
+
+
+def _whole(key: bytes) -> bytes:
+    """The key of the tensor that an entry is, or is a slice of."""
+    if not key.startswith(b"\0"):
+        return key
+    return key[1:].partition(b"\0\1")[0].replace(b"\0\xff", b"\0").replace(b"\xff\0", b"\xff")
+
+
+def _table(rows: list[tuple[bytes, bytes]]) -> bytes:
+    """A LevelDB table of one data block (tensorflow/core/lib/io/table_format.txt)."""
+    data, meta = _block(rows), _block([])
+    index = _block([(rows[-1][0], _varint(0) + _varint(len(data)))])
+    content, handles = b"", []
+    for block in (data, meta, index):
+        handles.append(_varint(len(content)) + _varint(len(block)))
+        content += block + b"\0" + struct.pack("<I", _masked_crc(block + b"\0"))
+    return content + b"".join(handles[1:]).ljust(FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
+
+
+def _block(rows: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """No key shares a prefix with the one before it, so a search can start at each."""
+    content, starts = bytearray(), []
+    for key, value in rows:
+        starts.append(len(content))
+        content += b"\0" + _varint(len(key)) + _varint(len(value)) + key + value
+    starts = starts or [0]
+    return bytes(content) + struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))
+
+
+def _varint(number: int) -> bytes:
+    digits = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
+    return bytes([*(digit | 0x80 for digit in digits[:-1]), digits[-1]])
+
+
+def _masked_crc(content: bytes) -> int:
+    """CRC-32C, masked as in tensorflow/core/lib/hash/crc32c.h."""
+    crc, table = 0xFFFFFFFF, _crc_table()
+    for byte in content:
+        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@cache
+def _crc_table() -> list[int]:
+    table = list(range(256))
+    for _ in range(8):
+        table = [crc >> 1 ^ 0x82F63B78 * (crc & 1) for crc in table]
+    return table

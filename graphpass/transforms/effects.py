@@ -1,0 +1,47 @@
+"""Which nodes do more than compute their outputs."""
+
+from graphpass.analysis.control_flow import CONTROL_FLOW_OPS
+from graphpass.analysis.selection import PLACEHOLDER_OPS
+from graphpass.analysis.variables import BRANCH_OPS, READ_OPS
+from graphpass.devices.clusters import is_tpu_op
+from graphpass.ir import MetaGraph, Node
+from graphpass.ir.metagraph import CALL_OPS
+from graphpass.schema import dtypes
+
+# Older ops that change state through a handle in a string, and are not marked as stateful.
+_UNMARKED = ("Stack", "TensorArray", "Queue", "Reader", "Barrier", "Accumulator", "Lookup")
+
+
+def is_removable(node: Node) -> bool:
+    """Whether the node can go once nothing uses it. An input cannot, as callers still feed it."""
+    if node.spec is None or not node.spec.stock or node.spec.takes_functions:
+        return False
+    if node.op in PLACEHOLDER_OPS or node.op in CONTROL_FLOW_OPS or is_tpu_op(node.op):
+        return False
+    if node.op in READ_OPS:
+        return True
+    writes = any(map(dtypes.is_reference, node.input_dtypes())) or node.op.startswith(_UNMARKED)
+    return not (node.spec.stateful or writes or node.op == "PlaceholderWithDefault")
+
+
+def is_plain_call(meta: MetaGraph, node: Node) -> bool:
+    """Whether the node runs one of its functions once, and does nothing else."""
+    return node.op in CALL_OPS or node.op in BRANCH_OPS or node.op in meta.functions
+
+
+def callees_first(meta: MetaGraph) -> list[str]:
+    """Every function, after those that it runs. Functions that recurse come last."""
+    callers: dict[str, list[str]] = {name: [] for name in meta.functions}
+    waiting = {}
+    for name, function in meta.functions.items():
+        callees = {c for node in function.nodes.values() for c in meta.callees(node)}
+        waiting[name] = len(callees & callers.keys())
+        for callee in callees & callers.keys():
+            callers[callee].append(name)
+    order = [name for name, count in waiting.items() if not count]
+    for name in order:
+        for caller in callers[name]:
+            waiting[caller] -= 1
+            if not waiting[caller]:
+                order.append(caller)
+    return order + [name for name, count in waiting.items() if count]

@@ -1,0 +1,259 @@
+"""The `freeze` pass."""
+
+import math
+from dataclasses import replace
+
+from graphpass.analysis.flow import VARIABLE_OPS
+from graphpass.analysis.selection import TABLE_INIT_OPS
+from graphpass.analysis.variables import read_only_variables
+from graphpass.errors import NotApplicableError, listed, printable
+from graphpass.io.checkpoint import CheckpointIndex, read_index
+from graphpass.io.parse import MAX_PROTO_BYTES
+from graphpass.io.tensor_data import Array, entry_shape, read_tensor, storage_dtype
+from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
+from graphpass.ir.edit import Builder, Names
+from graphpass.schema import dtypes
+from graphpass.schema.messages import Message
+from graphpass.transforms.handles import ByValue, Frozen
+from graphpass.transforms.inline import flattened, inlinable
+from graphpass.transforms.job import Job, Outcome, captured_constants, counted, place
+from graphpass.transforms.records import with_records
+from graphpass.transforms.rewrite import standing_for, tensor_attr
+from graphpass.transforms.saver import Restored, Stored, add_restoring, restored, state_name
+from graphpass.transforms.trimming import OBJECTS_NOTE, only, require_entry, trimmed
+
+# A loader adds nodes of its own, and copies the graph into larger messages.
+_MOST_BYTES = 0.95 * MAX_PROTO_BYTES
+# In a text file, a byte may be written as an escape of four characters.
+_TEXT_GROWTH = 4
+
+
+def freeze(job: Job) -> Outcome:
+    """Turn variables into constants and inline calls. Tables and assets keep working."""
+    meta = job.meta
+    ends = [ref.node for s in job.signatures for ref in (*s.fetched, *s.fed)]
+    starts = [*meta.init_nodes, *(ref.node for ref, _ in meta.assets)]
+    graph = only(meta.graph, _with_table_initializers(meta, meta.graph.upstream([*ends, *starts])))
+    items = _restored_in(meta, graph)
+    captures = any(
+        n in graph.nodes and graph.dtype(Ref(n)) in dtypes.FLOATS for n in captured_constants(meta)
+    )
+    _require_values(job, graph, items)
+    if not items and not captures:
+        return Outcome(job.model, "no output needs anything from a checkpoint")
+    require_entry(job)
+    index = _index(job, items) if items else None
+    values = {t: _value(index, t) for item in items for t in item.tensors if index}
+    variables = {state_name(i.state): i.tensors[0] for i in items if i.state.op in VARIABLE_OPS}
+    tables = [item for item in items if item.state.op not in VARIABLE_OPS]
+
+    serving = graph.upstream(ends)
+    graph = flattened(inlinable(meta), graph, serving, {*ends, *starts, *meta.collected_nodes})
+    stored = {
+        name: variables[state_name(node)]
+        for name, node in graph.nodes.items()
+        if node.op in VARIABLE_OPS and state_name(node) in variables
+    }
+    frozen = {Ref(name): Frozen(name, t.dtype, values[t].shape) for name, t in stored.items()}
+    by_value = ByValue(meta)
+    graph = by_value.run(graph, frozen)
+    _require_no_handle_outside(job, graph, frozen, set(variables))
+    graph, new_init = _with_imports(meta, graph, tables, values)
+    model = trimmed(
+        job.model, meta.with_graphs([graph, *by_value.functions.values()]), meta.signatures, None
+    )
+    if new_init:
+        model = with_records(model, lambda proto: _set_init_op(proto, model.kind, new_init))
+    # The weights come last, so that the steps above do not copy them.
+    model = _with_constants(model, {name: (values[t], t.dtype) for name, t in stored.items()})
+    summary = f"froze {counted(len(variables), 'variable')}"
+    summary += f" and {counted(len(tables), 'table')}" if tables else ""
+    notes = [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
+    notes += (
+        [f"run the node {new_init} to fill the tables"]
+        if new_init and model.kind != "savedmodel"
+        else []
+    )
+    return Outcome(model, f"{summary}, and removed what no output needs", tuple(notes))
+
+
+def _with_table_initializers(meta: MetaGraph, kept: set[str]) -> set[str]:
+    """Without an init op, a table's own initialiser is what callers run."""
+    fills = (
+        node.name
+        for node in meta.graph.nodes.values()
+        if node.op in TABLE_INIT_OPS and node.inputs[0].node in kept
+    )
+    restoring = meta.graph.downstream(
+        n.name for n in meta.graph.nodes.values() if n.op.startswith("Restore")
+    )
+    return kept | meta.graph.upstream(
+        n for n in fills if n not in restoring and not meta.init_nodes
+    )
+
+
+def _restored_in(meta: MetaGraph, graph: Graph) -> list[Restored]:
+    states = {state_name(node) for node in graph.nodes.values() if node.spec and node.spec.stateful}
+    if states.isdisjoint(
+        map(state_name, map(meta.graph.nodes.__getitem__, meta.graph.upstream(meta.restore_nodes)))
+    ):
+        return []
+    try:
+        return [item for item in restored(meta) if state_name(item.state) in states]
+    except NotApplicableError as error:
+        raise NotApplicableError(
+            f"{error}, and so does more than copy tensors from a V2 checkpoint; load the model "
+            "in TensorFlow and save it again, or leave it unfrozen"
+        ) from error
+
+
+def _require_values(job: Job, graph: Graph, items: list[Restored]) -> None:
+    """A variable that the init op fills, such as the path of an asset, stays a variable."""
+    meta = job.meta
+    serving = set().union(
+        *(graph.upstream((r.node for r in s.fetched), set(s.fed)) for s in job.signatures)
+    )
+    known = {state_name(item.state) for item in items}
+    others = [
+        node
+        for name, node in graph.nodes.items()
+        if name in serving and node.op in VARIABLE_OPS and state_name(node) not in known
+    ]
+    starting = graph.upstream(meta.init_nodes)
+    if unfilled := [node.name for node in others if node.name not in starting]:
+        raise NotApplicableError(
+            f"no checkpoint holds the variables {listed(unfilled, 3)}; give the SavedModel, or "
+            "the .meta file with its checkpoint beside it"
+        )
+    read_only = read_only_variables(meta, serving) if others else set()
+    if written := [node.name for node in others if node.name not in read_only]:
+        raise NotApplicableError(
+            f"a request writes the variables {listed(written, 3)}, so they cannot be constants; "
+            "if only some signatures write, keep the others with `-p prune --signature NAME` first"
+        )
+
+
+def _index(job: Job, items: list[Restored]) -> CheckpointIndex:
+    """The checkpoint, once it is known to hold every tensor, and those to fit in a graph."""
+    prefix = job.model.files.checkpoint
+    if (index := read_index(prefix) if prefix else None) is None:
+        raise NotApplicableError(
+            "it has no checkpoint in the V2 format, with an .index file; put that beside it, or "
+            "load the model in TensorFlow and save it again"
+        )
+    size = 0
+    for item in items:
+        for tensor in item.tensors:
+            entry = index.entries.get(_key(tensor))
+            if entry is None or entry.dtype != tensor.dtype:
+                raise NotApplicableError(
+                    f"its checkpoint has no {dtypes.name(tensor.dtype)} tensor "
+                    f"{printable(_key(tensor))}; use the one written with this graph"
+                )
+            if storage_dtype(tensor.dtype) is None and tensor.dtype != dtypes.STRING:
+                cause = f"holds a {dtypes.name(tensor.dtype)}, which no constant can"
+                raise NotApplicableError(f"{printable(item.state.name)} {cause}; leave it unfrozen")
+            shape = entry_shape(entry)
+            count = math.prod(
+                len(range(n)[cut]) for n, cut in zip(shape, _part(tensor, shape), strict=True)
+            )
+            size += max(count * dtypes.size(tensor.dtype), entry.size * (not tensor.part))
+    size = size * (_TEXT_GROWTH if job.model.text else 1) + job.meta.graph_source.ByteSize()
+    if size > _MOST_BYTES:
+        raise NotApplicableError(
+            f"the frozen graph would take {size / 2**30:.2f} GiB, too near the 2 GiB that "
+            "TensorFlow can load; keep the weights in variables"
+        )
+    return index
+
+
+def _key(tensor: Stored) -> str:
+    return tensor.key.decode(errors="surrogateescape")
+
+
+def _part(tensor: Stored, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """The slice that a restore op asks for: the whole shape, then `start,length` or `-` by axis."""
+    if not tensor.part:
+        return (slice(None),) * len(shape)
+    *sizes, spans = tensor.part.split()
+    try:
+        pairs = [
+            None if span == b"-" else [*map(int, span.split(b","))] for span in spans.split(b":")
+        ]
+        if tuple(map(int, sizes)) == shape and len(pairs) == len(shape):
+            return tuple(slice(None) if p is None else slice(p[0], p[0] + p[1]) for p in pairs)
+    except (ValueError, IndexError):
+        pass
+    raise NotApplicableError(
+        f"its restore op asks for a slice that {printable(_key(tensor))} does not have; use the "
+        "checkpoint that was written with this graph"
+    )
+
+
+def _value(index: CheckpointIndex, tensor: Stored) -> Array:
+    whole = read_tensor(index, _key(tensor))
+    if whole is None:
+        raise NotApplicableError(f"{printable(_key(tensor))} cannot be read; leave it unfrozen")
+    return whole[_part(tensor, whole.shape)] if tensor.part else whole
+
+
+def _require_no_handle_outside(
+    job: Job, graph: Graph, frozen: dict[Ref, Frozen], names: set[tuple[str, str]]
+) -> None:
+    meta = job.meta
+    for ref in job.fetched(graph) & frozen.keys():
+        if meta.graph.dtype(ref) == dtypes.RESOURCE:
+            raise NotApplicableError(
+                f"the output {printable(ref)} is a variable's handle; leave it unfrozen"
+            )
+    for function in map(meta.functions.__getitem__, meta.functions_under(graph.nodes.values())):
+        for node in function.nodes.values():
+            if node.op in VARIABLE_OPS and state_name(node) in names:
+                raise NotApplicableError(
+                    f"{place(function, node)} finds a variable by its name; leave it unfrozen"
+                )
+
+
+def _with_imports(
+    meta: MetaGraph, graph: Graph, tables: list[Restored], values: dict[Stored, Array]
+) -> tuple[Graph, str]:
+    """`graph` with an init op that also fills the restored tables, and its name if it is new."""
+    if not tables:
+        return graph, ""
+    starting = graph.upstream(meta.init_nodes)
+    for item in (item for item in tables if item.state.name in starting):
+        raise NotApplicableError(
+            f"both the checkpoint and the init op use {place(graph, item.state)}; leave it unfrozen"
+        )
+    builder, imports = Builder(Names(graph.nodes), "frozen_tables/"), []
+    for item in tables:
+        refs = [
+            builder.add("Const", dtype=t.dtype, value=tensor_attr(values[t], t.dtype))
+            for t in item.tensors
+        ]
+        imports.append(add_restoring(builder, item, refs))
+    changed: list[Node] = builder.nodes
+    name = ""
+    if meta.init_nodes != meta.collection_nodes("table_initializer"):
+        init = graph.nodes[meta.init_nodes[0]]
+        changed.append(replace(init, controls=(*init.controls, *imports)))
+    else:
+        name = builder.add("NoOp", name="init", controls=(*meta.init_nodes, *imports)).node
+    return replace(graph, nodes={**graph.nodes, **{node.name: node for node in changed}}), name
+
+
+def _set_init_op(proto: Message, kind: str, name: str) -> None:
+    key = "saved_model_main_op" if kind == "savedmodel" else "table_initializer"
+    proto.collection_def[key].node_list.value[:] = [name]
+
+
+def _with_constants(model: Model, values: dict[str, tuple[Array, int]]) -> Model:
+    meta = model.metagraphs[0]
+    constants = {
+        name: standing_for(
+            meta.graph.nodes[name], "Const", dtype=dtype, value=tensor_attr(array, dtype)
+        )
+        for name, (array, dtype) in values.items()
+    }
+    graph = replace(meta.graph, nodes={**meta.graph.nodes, **constants})
+    return model.with_metagraph(meta, meta.with_graphs([graph]))

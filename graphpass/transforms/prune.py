@@ -1,0 +1,190 @@
+"""The `prune` pass."""
+
+from dataclasses import replace
+
+from graphpass.analysis.flow import VARIABLE_OPS
+from graphpass.analysis.selection import (
+    ASSIGN_OPS,
+    PLACEHOLDER_OPS,
+    TABLE_INIT_OPS,
+    housekeeping,
+)
+from graphpass.errors import NotApplicableError, listed
+from graphpass.ir import Graph, MetaGraph, Ref
+from graphpass.transforms.job import Job, Outcome, captured_constants, counted, place
+from graphpass.transforms.rewrite import standing_for
+from graphpass.transforms.saver import Restored, restored, state_name, with_saver
+from graphpass.transforms.trimming import (
+    OBJECTS_NOTE,
+    Saver,
+    functions_needed,
+    named_in,
+    only,
+    require_entry,
+    trimmed,
+)
+
+_VARIABLE_COLLECTIONS = ("variables", "local_variables")
+
+
+def prune(job: Job) -> Outcome:
+    """Keep what the chosen signatures or outputs need, with init ops, restore ops and assets."""
+    require_entry(job)
+    meta, notes = job.meta, []
+    graph, cut = _cut_at_inputs(job)
+    roots = [ref.node for s in job.chosen for ref in (*s.fetched, *s.fed)]
+    roots += [*meta.init_nodes, *(ref.node for ref, _ in meta.assets)]
+    try:
+        items = restored(meta)
+    except NotApplicableError as error:
+        items = []
+        roots += [*meta.restore_nodes, *meta.save_nodes]
+        notes.append(f"the saver was kept whole with all that it restores, as {error}")
+    kept = _with_initializers(meta, graph, roots)
+    graph = _with_narrowed_groups(meta, graph, kept)
+    states = {state_name(graph.nodes[name]) for name in kept}
+    needed = [item for item in items if state_name(item.state) in states]
+    is_partial = len(needed) < len(items)
+    saver: Saver | None = None
+    if meta.restore_nodes and not is_partial:
+        saver = Saver(meta.source.saver_def.save_tensor_name, meta.source.saver_def.restore_op_name)
+        kept |= graph.upstream([*meta.restore_nodes, *meta.save_nodes])
+    signatures = _whole_signatures(job, kept, cut)
+    dropped = [name for name in meta.signatures if name not in signatures]
+    if not (dropped or cut or is_partial) and _objects_hold_no_more(meta, kept):
+        return _tidied(job, kept, notes)
+    if needed and not saver:
+        graph, saver = _with_partial_saver(meta, graph, kept, needed)
+    else:
+        graph = only(graph, kept)
+    model = trimmed(job.model, replace(meta, graph=graph), signatures, saver)
+    if is_partial and saver:
+        keys = frozenset(tensor.key for item in needed for tensor in item.tensors)
+        model = replace(model, files=replace(model.files, kept_tensors=keys))
+    notes += [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
+    notes += [f"dropped the signatures {listed(dropped)}"] if dropped else []
+    new = model.metagraphs[0]
+    had_objects = bool(meta.source.object_graph_def.nodes)
+    if _sizes(meta) == _sizes(new) and not (cut or is_partial or dropped or had_objects):
+        return Outcome(job.model, "everything is needed", tuple(notes))
+    lost = f", among them {len(items) - len(needed):,} that the checkpoint fills"
+    return Outcome(model, _summary(meta, new) + lost * is_partial, tuple(notes))
+
+
+def _sizes(meta: MetaGraph) -> tuple[int, ...]:
+    edges = sum(len(node.controls) for node in meta.graph.nodes.values())
+    return len(meta.graph.nodes), len(meta.functions), edges
+
+
+def _summary(old: MetaGraph, new: MetaGraph) -> str:
+    nodes = counted(len(old.graph.nodes.keys() - new.graph.nodes.keys()), "node")
+    functions = counted(len(old.functions) - len(new.functions), "function")
+    return f"removed {functions} and {nodes}"
+
+
+def _cut_at_inputs(job: Job) -> tuple[Graph, set[str]]:
+    """The graph with a placeholder for each tensor of --inputs, and the names of those."""
+    graph, cut = job.meta.graph, {}
+    fetched = [ref for signature in job.chosen for ref in signature.fetched]
+    read = {*fetched, *(ref for name in job.served for ref in graph.nodes[name].inputs)}
+    ported = {ref.node for ref in read if ref.port}
+    for info in (info for s in job.chosen if not s.name for info in s.inputs.values()):
+        ref = info.refs[0]
+        node = graph.nodes[ref.node]
+        if node.op in PLACEHOLDER_OPS or node.op == "PlaceholderWithDefault":
+            continue
+        if ref.port or node.name in ported or not info.dtype:
+            raise NotApplicableError(
+                f"--inputs names one of several outputs of {place(graph, node)}, which no "
+                "placeholder can stand for; name a tensor before or after it"
+            )
+        new = standing_for(node, "Placeholder", dtype=info.dtype, shape=info.shape)
+        cut[node.name] = replace(new, controls=())
+    return replace(graph, nodes={**graph.nodes, **cut}), set(cut)
+
+
+def _with_initializers(meta: MetaGraph, graph: Graph, roots: list[str]) -> set[str]:
+    """What `roots` need, and the nodes that fill the variables and tables among that.
+
+    Without a saver, those include the assignments of any restore op that the graph holds.
+    """
+    chores = housekeeping(meta)
+    if meta.restore_nodes:
+        chores -= graph.downstream(
+            n.name for n in graph.nodes.values() if n.op.startswith("Restore")
+        )
+    follows: dict[str, list[str]] = {}
+    for name, node in graph.nodes.items():
+        if name in chores and node.inputs and (node.op in ASSIGN_OPS or node.op in TABLE_INIT_OPS):
+            follows.setdefault(node.inputs[0].node, []).append(name)
+    for key in _VARIABLE_COLLECTIONS:
+        collections = meta.source.collection_def
+        for blob in collections[key].bytes_list.value if key in collections else ():
+            names = named_in(blob, graph)
+            for variable in (name for name in names if graph.nodes[name].op in VARIABLE_OPS):
+                follows.setdefault(variable, []).extend(names)
+    kept: set[str] = set()
+    pending = [name for name in roots if name in graph.nodes]
+    for name in pending:
+        if name not in kept:
+            kept.add(name)
+            pending += (*graph.nodes[name].predecessors(), *follows.get(name, ()))
+    return kept
+
+
+def _with_narrowed_groups(meta: MetaGraph, graph: Graph, kept: set[str]) -> Graph:
+    """A NoOp such as `init`, which callers run by name, joins `kept` with its kept assignments."""
+    members = {name for name in kept if graph.nodes[name].op in ASSIGN_OPS | TABLE_INIT_OPS}
+    members &= housekeeping(meta)
+    groups = {}
+    for node in map(graph.nodes.__getitem__, graph.order):
+        controls = tuple(name for name in node.controls if name in members)
+        if node.op == "NoOp" and controls:
+            members.add(node.name)
+            groups[node.name] = node if node.name in kept else replace(node, controls=controls)
+    kept.update(groups)
+    return replace(graph, nodes={**graph.nodes, **groups})
+
+
+def _whole_signatures(job: Job, kept: set[str], cut: set[str]) -> list[str]:
+    """The chosen signatures; where tensors were chosen instead, those that these leave whole."""
+    if all(signature.name for signature in job.chosen):
+        return [signature.name for signature in job.chosen]
+    graph = job.meta.graph
+    return [
+        name
+        for name, signature in job.meta.signatures.items()
+        if kept.issuperset(ref.node for ref in (*signature.fed, *signature.fetched))
+        and not cut & graph.upstream(ref.node for ref in signature.fetched)
+    ]
+
+
+def _objects_hold_no_more(meta: MetaGraph, kept: set[str]) -> bool:
+    """Whether there is an object graph, and it holds only what the signatures and loading use."""
+    objects = meta.source.object_graph_def
+    used = functions_needed(meta, (meta.graph.nodes[name] for name in kept))
+    for saved in (saved for saved in objects.nodes if saved.HasField("resource")):
+        for child in (c for c in saved.children if 0 <= c.node_id < len(objects.nodes)):
+            used.update(objects.nodes[child.node_id].function.concrete_functions)
+    is_whole = used.issuperset(objects.concrete_functions) and kept.issuperset(
+        captured_constants(meta)
+    )
+    return bool(objects.nodes) and is_whole
+
+
+def _tidied(job: Job, kept: set[str], notes: list[str]) -> Outcome:
+    meta = job.meta
+    kept = meta.graph.upstream(kept | job.pinned(meta.graph))
+    if len(kept) == len(meta.graph.nodes):
+        return Outcome(job.model, "everything is needed", tuple(notes))
+    model = job.with_graphs([only(meta.graph, kept)])
+    return Outcome(model, _summary(meta, model.metagraphs[0]), tuple(notes))
+
+
+def _with_partial_saver(
+    meta: MetaGraph, graph: Graph, kept: set[str], needed: list[Restored]
+) -> tuple[Graph, Saver]:
+    filename = Ref.parse(meta.source.saver_def.filename_tensor_name)
+    kept = kept | graph.upstream([filename.node, *(item.state.name for item in needed)])
+    graph, save, restore = with_saver(only(graph, kept), filename, needed)
+    return graph, Saver(save, restore)

@@ -1,0 +1,39 @@
+"""Change what a MetaGraph records beside its graph: signatures, collections, saver, objects."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from graphpass.ir import MetaGraph, Model
+from graphpass.ir.decode import decode_model
+from graphpass.ir.encode import encode_model
+from graphpass.schema.messages import Message
+
+
+def with_records(model: Model, change: Callable[[Message], None]) -> Model:
+    """A model of one MetaGraph, after `change` has edited a copy of its MetaGraphDef."""
+    proto = encode_model(model)
+    if model.kind == "graphdef":
+        return decode_model(proto, text=model.text, files=model.files)
+    change(proto.meta_graphs[0] if model.kind == "savedmodel" else proto)
+    return decode_model(proto, text=model.text, files=model.files)
+
+
+def alone(model: Model, meta: MetaGraph) -> Model:
+    """`model` with no MetaGraph but this one."""
+    if model.source is None or len(model.metagraphs) == 1:
+        return model
+    source = type(model.source)(saved_model_schema_version=model.source.saved_model_schema_version)
+    source.meta_graphs.append(meta.source)
+    return replace(model, metagraphs=(meta,), source=source)
+
+
+def put_back(model: Model, meta: MetaGraph, part: Model) -> Model:
+    """`model` with `part`, a rewrite of `alone(model, meta)`, in place of that MetaGraph.
+
+    The files stay as they are, since the other MetaGraphs share them.
+    """
+    if len(model.metagraphs) == 1:
+        return part
+    proto = encode_model(model)
+    proto.meta_graphs[model.metagraphs.index(meta)].CopyFrom(encode_model(part).meta_graphs[0])
+    return decode_model(proto, text=model.text, files=model.files)

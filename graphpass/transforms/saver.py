@@ -1,0 +1,126 @@
+"""What a MetaGraph's restore op puts where, and a new saver for a part of that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphpass.analysis.flow import VARIABLE_OPS
+from graphpass.analysis.selection import ASSIGN_OPS
+from graphpass.errors import NotApplicableError
+from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.ir.edit import Builder, Names
+from graphpass.ir.inline import inline_calls
+from graphpass.ir.tensors import constant_values
+from graphpass.schema import dtypes
+from graphpass.transforms.effects import is_removable
+from graphpass.transforms.job import place
+
+_IMPORTS = {"LookupTableImport": "LookupTableExport", "LookupTableImportV2": "LookupTableExportV2"}
+
+
+class Stored(NamedTuple):
+    """A tensor of the checkpoint. `part` is a slice such as "10 4 0,5:-", or empty for all."""
+
+    key: bytes
+    part: bytes
+    dtype: int
+
+
+class Restored(NamedTuple):
+    """A variable with its value, or a table with its keys and values. `op` puts them there."""
+
+    state: Node
+    op: str
+    tensors: tuple[Stored, ...]
+
+
+def state_name(node: Node) -> tuple[str, str]:
+    """Nodes with one shared name are one variable or table."""
+    return node.attr("container", ""), node.attr("shared_name") or node.name
+
+
+def restored(meta: MetaGraph) -> list[Restored]:
+    """Raises `NotApplicableError` for a restore op that does anything else."""
+    running = meta.graph.upstream(meta.restore_nodes)
+    graph = inline_calls(
+        meta, meta.graph, lambda call: call.name in running, meta.restore_nodes
+    ).graph
+    running = graph.upstream(meta.restore_nodes)
+    found = []
+    lists: dict[str, tuple[bytes, ...] | None] = {}
+    for node in (node for name, node in graph.nodes.items() if name in running):
+        if node.op in ASSIGN_OPS or node.op in _IMPORTS:
+            state = meta.graph.nodes.get(_origin(graph, node.inputs[0]).node)
+            tensors = [_stored(graph, _origin(graph, ref), lists) for ref in node.inputs[1:]]
+            is_state = (
+                state and not state.inputs and (state.op in VARIABLE_OPS or node.op in _IMPORTS)
+            )
+            if state and is_state and None not in tensors:
+                found.append(Restored(state, node.op, tuple(filter(None, tensors))))
+                continue
+        elif (
+            is_removable(node)
+            or not node.inputs
+            or node.op in ("RestoreV2", "PlaceholderWithDefault")
+        ):
+            continue
+        raise NotApplicableError(f"its restore op runs {place(graph, node)}")
+    return found
+
+
+def _origin(graph: Graph, ref: Ref) -> Ref:
+    while graph.nodes[ref.node].op in ("Identity", "IdentityN"):
+        ref = graph.nodes[ref.node].inputs[ref.port]
+    return ref
+
+
+def _stored(graph: Graph, ref: Ref, lists: dict[str, tuple[bytes, ...] | None]) -> Stored | None:
+    node = graph.nodes[ref.node]
+    if node.op != "RestoreV2":
+        return None
+    types, texts = graph.output_dtypes(node.name), []
+    for name in (_origin(graph, given).node for given in node.inputs[1:]):
+        if name not in lists:
+            lists[name] = constant_values(graph.nodes[name], len(types))
+        if (values := lists[name]) is None or len(values) != len(types):
+            return None
+        texts.append(values[ref.port])
+    return Stored(texts[0], texts[1], types[ref.port])
+
+
+def add_restoring(builder: Builder, item: Restored, values: Sequence[Ref]) -> str:
+    """Add the node that puts these values in the variable or table."""
+    types = [tensor.dtype for tensor in item.tensors]
+    keys = {"Assign": ("T",), "AssignVariableOp": ("dtype",)}.get(item.op, ("Tin", "Tout"))
+    attrs = {key: dtype for key, dtype in zip(keys, types, strict=True)}  # noqa: C416
+    node = builder.add(item.op, Ref(item.state.name), *values).node
+    builder.nodes[-1] = builder.nodes[-1].with_attrs(**attrs)
+    if item.op == "Assign" and None in (item.state.attr("shape") or (None,)):
+        builder.nodes[-1] = builder.nodes[-1].with_attrs(validate_shape=False)
+    return node
+
+
+def with_saver(graph: Graph, filename: Ref, items: Sequence[Restored]) -> tuple[Graph, str, str]:
+    """`graph` with nodes that save and restore `items`, the save tensor and the restore op."""
+    builder = Builder(Names(graph.nodes), "saver/")
+    tensors = [tensor for item in items for tensor in item.tensors]
+    keys = builder.constant([tensor.key for tensor in tensors], dtypes.STRING)
+    parts = builder.constant([tensor.part for tensor in tensors], dtypes.STRING)
+    types = [tensor.dtype for tensor in tensors]
+    read = builder.add("RestoreV2", filename, keys, parts, dtypes=types).node
+    ports = (Ref(read, port) for port in range(len(tensors)))
+    writes = [add_restoring(builder, i, [next(ports) for _ in i.tensors]) for i in items]
+    restore = builder.add("NoOp", name="restore_all", controls=writes)
+    values = [value for item in items for value in _current(builder, item)]
+    save = builder.add("SaveV2", filename, keys, parts, *values, dtypes=types)
+    saved = builder.add("Identity", filename, name="saved", controls=[save.node], T=dtypes.STRING)
+    nodes = {**graph.nodes, **{node.name: node for node in builder.nodes}}
+    return replace(graph, nodes=nodes), str(saved), restore.node
+
+
+def _current(builder: Builder, item: Restored) -> list[Ref]:
+    state, types = Ref(item.state.name), [tensor.dtype for tensor in item.tensors]
+    if item.op in _IMPORTS:
+        export = builder.add(_IMPORTS[item.op], state, Tkeys=types[0], Tvalues=types[1])
+        return [export, Ref(export.node, 1)]
+    return [state if item.op == "Assign" else builder.add("ReadVariableOp", state, dtype=types[0])]

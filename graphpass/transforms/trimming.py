@@ -1,0 +1,139 @@
+"""Cut a model down to some of its top-level nodes, and make its records agree."""
+
+from collections.abc import Collection, Container, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphpass.errors import NotApplicableError
+from graphpass.io.read import checkpoint_files
+from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
+from graphpass.ir.edit import recolocated
+from graphpass.ir.metagraph import INIT_SIGNATURE, strings_in
+from graphpass.ir.signature import decode_signature
+from graphpass.schema.messages import Message
+from graphpass.transforms.job import Job
+from graphpass.transforms.records import with_records
+
+OBJECTS_NOTE = (
+    "the Python object graph was dropped: `tf.saved_model.load` serves `.signatures`, and no "
+    "other attribute"
+)
+
+
+class Saver(NamedTuple):
+    """The names that a SaverDef gives."""
+
+    save_tensor: str
+    restore_op: str
+
+
+def require_entry(job: Job) -> None:
+    if job.meta.source.object_graph_def.nodes and not job.meta.signatures:
+        raise NotApplicableError(
+            "it has no signature, so only its Python objects can be called, and those would be "
+            "lost; export it with `signatures=`"
+        )
+    if not any(signature.fetched for signature in job.chosen):
+        raise NotApplicableError("it has no outputs; name some with --outputs")
+
+
+def only(graph: Graph, kept: Container[str]) -> Graph:
+    return graph.with_nodes(
+        recolocated(node, lambda target: target if target in kept else None)
+        for name, node in graph.nodes.items()
+        if name in kept
+    )
+
+
+def named_in(blob: bytes, graph: Graph) -> list[str]:
+    """The nodes that one entry of a collection names."""
+    names = (Ref.parse(text).node for text in strings_in(blob))
+    return [name for name in names if name in graph.nodes]
+
+
+def functions_needed(meta: MetaGraph, nodes: Iterable[Node]) -> set[str]:
+    """What the nodes run, and the gradients and other implementations that TensorFlow looks up."""
+    library = meta.graph_source.library
+    gradients = {pair.function_name: pair.gradient_func for pair in library.gradient}
+    registered = {r.registered_op_type: r.gradient_func for r in library.registered_gradients}
+    alike: dict[bytes, list[str]] = {}
+    for name, function in meta.functions.items():
+        if "api_implements" in function.attrs:
+            alike.setdefault(function.attrs["api_implements"].s, []).append(name)
+
+    def used_by(group: Iterable[Node]) -> Iterable[str]:
+        for node in group:
+            yield from meta.callees(node)
+            if "_gradient_op_type" in node.attrs:
+                yield registered.get(node.attr("_gradient_op_type"), "")
+
+    found: set[str] = set()
+    pending = list(used_by(nodes))
+    for name in pending:
+        if name in meta.functions and name not in found:
+            found.add(name)
+            function = meta.functions[name]
+            pending += (*used_by(function.nodes.values()), gradients.get(name, ""))
+            for key, value in function.attrs.items():
+                pending += [value.s.decode(errors="replace")] * key.endswith("function_name")
+                pending += alike[value.s] if key == "api_implements" else ()
+    return found
+
+
+def trimmed(
+    model: Model, meta: MetaGraph, signatures: Collection[str], saver: Saver | None
+) -> Model:
+    """`model` with the graphs of `meta`, these signatures, and no object graph.
+
+    Whatever names a node that is gone goes too. Without a `saver`, so does the checkpoint.
+    """
+    old, graph = model.metagraphs[0], meta.graph
+    needed = functions_needed(meta, graph.nodes.values())
+    meta = replace(meta, functions={n: f for n, f in meta.functions.items() if n in needed})
+
+    def agree(proto: Message) -> None:
+        proto.ClearField("object_graph_def")
+        for name in list(proto.signature_def):
+            fetched = decode_signature(name, proto.signature_def[name]).fetched
+            is_whole = all(ref.node in graph.nodes for ref in fetched)
+            if name != INIT_SIGNATURE and not (
+                name in signatures if name in old.signatures else is_whole
+            ):
+                del proto.signature_def[name]
+        for key in list(proto.collection_def):
+            if not _filter_collection(proto.collection_def[key], old.graph, graph):
+                del proto.collection_def[key]
+        if saver is None:
+            proto.ClearField("saver_def")
+        elif saver != (proto.saver_def.save_tensor_name, proto.saver_def.restore_op_name):
+            proto.saver_def.save_tensor_name, proto.saver_def.restore_op_name = saver
+            proto.saver_def.sharded, proto.saver_def.version = False, proto.saver_def.V2
+        listed = proto.graph_def.library.registered_gradients
+        for index in reversed(range(len(listed))):
+            if listed[index].gradient_func not in needed:
+                del listed[index]
+
+    files = model.files
+    if files.folder is not None and old.source.object_graph_def.nodes:
+        files = replace(files, omitted=files.omitted | {files.folder / "keras_metadata.pb"})
+    if saver is None:
+        omitted = files.omitted.union(checkpoint_files(model))
+        files = replace(files, checkpoint=None, shards={}, omitted=omitted)
+    return with_records(replace(model, metagraphs=(meta,), files=files), agree)
+
+
+def _filter_collection(collection: Message, before: Graph, after: Graph) -> bool:
+    """Remove the entries that name a lost node; False if that leaves none."""
+    kind = collection.WhichOneof("kind")
+    if kind not in ("node_list", "bytes_list", "any_list"):
+        return True
+    values = getattr(collection, kind).value
+    had_some = bool(values)
+    for index in reversed(range(len(values))):
+        if kind == "node_list":
+            names = [Ref.parse(values[index]).node]
+        else:
+            names = named_in(values[index] if kind == "bytes_list" else values[index].value, before)
+        if any(name not in after.nodes for name in names):
+            del values[index]
+    return bool(values) or not had_some
