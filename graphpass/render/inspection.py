@@ -1,6 +1,7 @@
 """An inspection as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from graphpass.analysis.summary import Inspection, MetaGraphSummary, SignatureSummary
 from graphpass.render.words import counted, first, in_bytes, joined, tally, typed
@@ -48,8 +49,29 @@ def _metagraph_lines(meta: MetaGraphSummary) -> Iterator[str]:
         yield f"  {cluster.name}: {counted(cluster.nodes, 'node')} in {where}"
         if cluster.metadata is None:
             yield "    it has no TPUReplicateMetadata"
-        for key, value in (cluster.metadata or {}).items():
-            yield f"    {key}: {value}"
+        yield from (f"    {line}" for line in _metadata_lines(cluster.metadata or {}))
+
+
+def _metadata_lines(metadata: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in metadata.items():
+        if key == "problems":
+            yield from (f"{p['severity']}: {p['attribute']}: {p['message']}" for p in value)
+        elif key == "topology" and value:
+            hosts, each = counted(value["hosts"], "host"), value["devices_per_host"]
+            yield f"{key}: mesh {'x'.join(map(str, value['mesh_shape']))}, {hosts} of {each} devices"
+        elif key == "device_assignment" and value:
+            yield f"{key}: the replicas {'form a' if value['ring'] else 'form no'} ring"
+            replicas = zip(value["coordinates"], value["device_ids"], strict=True)
+            lines = [
+                f"replica {n}: "
+                + ", ".join(f"device {i} at {tuple(c)}" for c, i in zip(*own, strict=True))
+                for n, own in enumerate(replicas)
+            ]
+            yield from first(lines, 8, "  ")
+        elif isinstance(value, dict):
+            yield f"{key}: {', '.join(f'{name} {item}' for name, item in value.items())}"
+        else:
+            yield f"{key}: {'empty' if value in (None, [], '') else value}"
 
 
 def _signature_lines(signature: SignatureSummary) -> Iterator[str]:

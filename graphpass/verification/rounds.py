@@ -1,5 +1,6 @@
 """One round: both models on the same trials, through one loader."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -42,22 +43,35 @@ class Round:
     threads: int = 1
 
 
+@dataclass
+class Trials:
+    """The requests that all rounds share. The v1 round looks for them first, and then sets `found`.
+
+    A twin (see `twins`) gets just one request, which shows that it hands its inputs on alike.
+    """
+
+    makers: Mapping[str, FeedMaker]
+    twins: Mapping[str, str]
+    accepted: dict[str, Accepted] = field(default_factory=dict)
+    found: threading.Event = field(default_factory=threading.Event)
+
+
 def run_round(
-    before: Subject,
-    after: Subject,
-    loader: Loader,
-    makers: Mapping[str, FeedMaker],
-    accepted: dict[str, Accepted],
-    options: VerifyOptions,
+    before: Subject, after: Subject, loader: Loader, trials: Trials, options: VerifyOptions
 ) -> Round:
-    """Compare through `loader`. Entries not yet in `accepted` get their trials found and added."""
+    """Compare through `loader`. Entries that have no trials yet get theirs found and added."""
     result = Round(loader)
     try:
         with loaded(before, loader, options.timeout) as model:
-            old = _reference(model, makers, accepted, options, result.skipped)
+            if loader != "v1":
+                trials.found.wait()
+            old = _reference(model, trials, options, result.skipped)
     except ChildError as error:
-        result.skipped = dict.fromkeys(makers, str(error))
+        result.skipped = dict.fromkeys(trials.makers, str(error))
         return result
+    finally:
+        if loader == "v1":
+            trials.found.set()
     if not old:
         return result
     new = replay(after, loader, old, options.timeout)
@@ -120,18 +134,20 @@ def _concluded(
 
 
 def _reference(
-    model: Loaded,
-    makers: Mapping[str, FeedMaker],
-    accepted: dict[str, Accepted],
-    options: VerifyOptions,
-    skipped: dict[str, str],
+    model: Loaded, trials: Trials, options: VerifyOptions, skipped: dict[str, str]
 ) -> dict[Trial, Feed]:
     """BEFORE's answers, in the order in which AFTER must be asked."""
     answers: dict[Trial, Feed] = {}
-    for name, maker in makers.items():
+    accepted = trials.accepted
+    for name, maker in trials.makers.items():
         try:
             if name in accepted:
                 own = {trial: model.answer(name, trial.feed) for trial in accepted[name].answers}
+            elif trials.twins.get(name) in accepted:
+                shared = list(accepted[trials.twins[name]].answers)
+                trial = replace(next((t for t in shared if t.batch != 1), shared[-1]), entry=name)
+                own = {trial: model.answer(name, trial.feed)}
+                accepted[name] = Accepted(own, {})
             else:
                 accepted[name] = find_trials(model, maker, options.test_batches)
                 own = dict(accepted[name].answers)

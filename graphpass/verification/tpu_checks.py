@@ -6,12 +6,13 @@ from graphpass.analysis.flow import Frame, Tensor, source
 from graphpass.analysis.wiring import formed_clusters, stray_boundaries, wiring_faults
 from graphpass.devices.clusters import TpuCluster
 from graphpass.ir import MetaGraph, Ref
-from graphpass.runtime import ChildError, ChildLostError
+from graphpass.runtime import ChildError, ChildLostError, Value
 from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.schema import dtypes
 from graphpass.schema.kernels import kernel_constraints
 from graphpass.verification import excerpts
 from graphpass.verification.batches import without_batching
+from graphpass.verification.ports import Entry
 from graphpass.verification.probes import read_tensors, readable_tensors
 from graphpass.verification.result import ClusterCheck
 from graphpass.verification.search import Trial
@@ -42,6 +43,8 @@ def check_compilation(
 ) -> list[ClusterCheck]:
     """Give each cluster to the bridge, then to XLA with the shapes that a trial brings to it."""
     clusters = formed_clusters(meta)
+    if not clusters:
+        return []
     lowered = lowered.with_meta(without_batching(lowered.meta))
     observed = _observe(clusters, lowered, trials, timeout)
     checks = []
@@ -108,14 +111,27 @@ def _observe(
             if observed[index] is None and _runs_in(cluster, frames, readable)
         }
         tensors = [*{t for own in wanted.values() for t in own}.intersection(readable)]
+        values = _fed(tensors, lowered.entries[trial.entry], trial)
         try:
-            values = read_tensors(lowered, trial, tensors, timeout) if tensors else {}
+            if computed := [tensor for tensor in tensors if tensor not in values]:
+                values |= read_tensors(lowered, trial, computed, timeout)
         except ChildError:
             continue
         for index, own in wanted.items():
             data = {t.ref: (values[t].dtype, values[t].array.shape) for t in own if t in values}
             observed[index] = {**_variables(own), **data}
     return [found or {} for found in observed]
+
+
+def _fed(tensors: Sequence[Tensor], entry: Entry, trial: Trial) -> dict[Tensor, Value]:
+    """The tensors that are copies of the feed, for whose shapes nothing need run."""
+    feed = {entry.inputs[key].ref: value for key, value in trial.feed.items()}
+    sources = {tensor: source(tensor) for tensor in tensors}
+    return {
+        tensor: Value(dtypes.name(tensor.frame.graph.dtype(tensor.ref)), feed[found.ref].array)
+        for tensor, found in sources.items()
+        if found.frame.parent is None and found.ref in feed
+    }
 
 
 def _runs_in(cluster: TpuCluster, frames: Mapping[str, Frame], readable: Sequence[Tensor]) -> bool:

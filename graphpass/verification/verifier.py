@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from graphpass.analysis.cost import CONTRACTION_OPS
 from graphpass.analysis.wiring import formed_clusters
@@ -13,6 +14,7 @@ from graphpass.ir import Model
 from graphpass.runtime import ChildError, warm_up
 from graphpass.schema.dtypes import BFLOAT16
 from graphpass.verification import given, inner, sides
+from graphpass.verification.background import is_small, started
 from graphpass.verification.batches import batching_ops, telling_batches
 from graphpass.verification.devices import placement_checks
 from graphpass.verification.feeds import FeedMaker
@@ -24,10 +26,11 @@ from graphpass.verification.result import (
     Comparison,
     Verification,
 )
-from graphpass.verification.rounds import Round, run_concurrent_round, run_round
-from graphpass.verification.search import Accepted, Trial
+from graphpass.verification.rounds import Round, Trials, run_concurrent_round, run_round
+from graphpass.verification.search import Trial
 from graphpass.verification.subject import Subject, loaded, require_harmless, runnable
 from graphpass.verification.tpu_checks import check_compilation, check_wiring
+from graphpass.verification.twins import twins
 from graphpass.verification.weakness import flat_outputs, narrowed_inputs
 from graphpass.verification.weights import changed_weights
 
@@ -68,15 +71,16 @@ def verify_models(
     options = replace(
         options,
         test_batches=options.test_batches or telling_batches(new.meta),
-        bfloat16=_bfloat16_products(new) > _bfloat16_products(old),
+        bfloat16=options.bfloat16 or _bfloat16_products(new) > _bfloat16_products(old),
     )
     try:
         pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
         return Verification("not-run", str(error))
-    run = _Run(*pair, new, options, progress or (lambda _: None), checks)
-    makers = {e.name: FeedMaker(run.before.meta, e, shapes, feed) for e, shapes, feed in fitted}
-    result = run.verdict(makers)
+    makers = {e.name: FeedMaker(pair[0].meta, e, shapes, feed) for e, shapes, feed in fitted}
+    trials = Trials(makers, {} if arrays or options.shapes else twins(*pair))
+    run = _Run(*pair, new, options, progress or (lambda _: None), checks, trials)
+    result = run.verdict()
     return replace(
         result,
         warnings=(*_coverage_warnings(before, old, options), *run.warnings()),
@@ -97,20 +101,35 @@ class _Run:
     options: VerifyOptions
     progress: Callable[[str], None]
     checks: list[ClusterCheck]
+    trials: Trials
     rounds: list[Round] = field(default_factory=list)
-    accepted: dict[str, Accepted] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
     def comparisons(self) -> list[Comparison]:
         return [comparison for one in self.rounds for comparison in one.comparisons]
 
-    def verdict(self, makers: dict[str, FeedMaker]) -> Verification:
-        for loader in (loader for loader in self.before.loaders if loader in self.after.loaders):
-            self.progress(f"running both models through {LOADER_NAMES[loader]}")
-            self.rounds.append(
-                run_round(self.before, self.after, loader, makers, self.accepted, self.options)
+    def verdict(self) -> Verification:
+        loaders = [loader for loader in self.before.loaders if loader in self.after.loaders]
+        overlaps = is_small(self.before.model) and is_small(self.after.model)
+        rounds = {
+            loader: started(
+                partial(run_round, self.before, self.after, loader, self.trials, self.options),
+                now=overlaps and loader != "v1",
             )
+            for loader in loaders
+        }
+        self.progress(
+            f"running both models through {' and '.join(map(LOADER_NAMES.__getitem__, loaders))}"
+        )
+        self.rounds.append(rounds.pop("v1")())
+        # These need the trials, and a v2 round may still have some to find.
+        is_complete = not (self.rounds[0].skipped or self.rounds[0].mismatch)
+        compiled = started(self._compiled, now=overlaps and is_complete)
+        self.rounds += (result() for result in rounds.values())
+        if is_complete and formed_clusters(self.unlowered.meta):
+            self.progress("giving the clusters to TensorFlow's TPU bridge and to XLA")
+            compiled()
         if batching_ops(self.after.meta) and not any(one.mismatch for one in self.rounds):
             self.progress("sending concurrent requests")
             self.rounds += [
@@ -121,7 +140,7 @@ class _Run:
             self._mismatch()
             or self._unrun()
             or self._misplaced()
-            or self._uncompilable()
+            or self._uncompilable(compiled())
             or self._agreement()
         )
 
@@ -133,7 +152,7 @@ class _Run:
                 if names:
                     loader = LOADER_NAMES[one.loader]
                     yield f"{loader} refuses BEFORE, so it was skipped for {listed(names)}: {cause}"
-        for name, found in self.accepted.items():
+        for name, found in self.trials.accepted.items():
             tested = {trial.batch for trial in found.answers}
             for batch, cause in found.refused.items():
                 if None not in tested and batch not in tested:
@@ -201,7 +220,7 @@ class _Run:
         ran: dict[str, str] = {}
         try:
             with loaded(self.after, "v1", self.options.timeout) as model:
-                for name, found in self.accepted.items():
+                for name, found in self.trials.accepted.items():
                     ran |= model.trace(name, next(iter(found.answers)).feed)
         except ChildError as error:
             if lost := self._lost_cluster(f"AFTER could not be traced: {error}"):
@@ -211,12 +230,12 @@ class _Run:
         failure = _failed_check(self.checks)
         return Verification("different", failure) if failure else None
 
-    def _uncompilable(self) -> Verification | None:
-        meta = self.unlowered.meta
-        if formed_clusters(meta):
-            self.progress("giving the clusters to TensorFlow's TPU bridge and to XLA")
-            trials = [trial for found in self.accepted.values() for trial in found.answers]
-            self.checks += check_compilation(meta, self.after, trials, self.options.timeout)
+    def _compiled(self) -> list[ClusterCheck]:
+        trials = [trial for found in self.trials.accepted.values() for trial in found.answers]
+        return check_compilation(self.unlowered.meta, self.after, trials, self.options.timeout)
+
+    def _uncompilable(self, checks: list[ClusterCheck]) -> Verification | None:
+        self.checks += checks
         failure = _failed_check(self.checks)
         return Verification("different", failure) if failure else None
 
@@ -247,7 +266,7 @@ class _Run:
                 if all(one.agree_when_seeded for one in rounds):
                     doubts[name] += ", though the models agree once their random ops are seeded"
             elif flat := flat_outputs(
-                self.before.meta, entry, self.accepted[name], self.options.tolerance
+                self.before.meta, entry, self.trials.accepted[name], self.options.tolerance
             ):
                 doubts[name] = flat
         return doubts
@@ -257,7 +276,7 @@ class _Run:
         if not formed_clusters(meta):
             return None
         self.progress("comparing the clusters' own outputs")
-        trial = list(self.accepted[name].answers)[-1]
+        trial = list(self.trials.accepted[name].answers)[-1]
         found = inner.cluster_output_gaps(self.before, self.after, meta, trial, self.options)
         if first := inner.earliest(found):
             reason = f"{first.tensor}, an output of a cluster, {first.problem}"

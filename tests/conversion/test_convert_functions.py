@@ -1,5 +1,6 @@
 """Conversions of TF2 SavedModels, each run before and after through both loaders."""
 
+import shutil
 import subprocess
 import sys
 
@@ -195,7 +196,7 @@ def test_function_and_signature_limit_what_is_placed(tf, tmp_path, spec, kernel)
 
 def test_a_model_that_cannot_run_here_names_the_way_out(tf, tmp_path, spec, kernel):
     path = save_module(tf, tmp_path / "m", kernel, f=(lambda x: x @ kernel, spec))
-    (path / "variables" / "variables.data-00000-of-00001").unlink()
+    shutil.rmtree(path / "variables")
     with pytest.raises(graphpass.VerificationError, match="--no-verify") as caught:
         graphpass.convert(path, output=tmp_path / "out")
     assert (caught.value.exit_code, caught.value.verification.verdict) == (2, "not-run")

@@ -1,0 +1,25 @@
+"""Signatures that only give another name to the same function, as in every Keras 3 export."""
+
+from graphpass.analysis.flow import Frame, Tensor, source
+from graphpass.verification.ports import Entry
+from graphpass.verification.subject import Subject
+
+
+def twins(before: Subject, after: Subject) -> dict[str, str]:
+    """For each entry that computes as an earlier one does in both models, the earlier one."""
+    first: dict[object, str] = {}
+    found = {}
+    for name in before.entries:
+        if name in after.entries and not before.writing_outputs[name]:
+            key = tuple(_outline(side, side.entries[name]) for side in (before, after))
+            if first.setdefault(key, name) != name:
+                found[name] = first[key]
+    return found
+
+
+def _outline(subject: Subject, entry: Entry) -> object:
+    """What the entry takes, and the node that computes each of its outputs."""
+    top = Frame(subject.meta, subject.meta.graph)
+    sources = {key: source(Tensor(top, port.ref)) for key, port in sorted(entry.outputs.items())}
+    takes = tuple((key, port.dtype, port.shape) for key, port in sorted(entry.inputs.items()))
+    return takes, tuple((key, t.frame.graph.name, t.ref) for key, t in sources.items())
