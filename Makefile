@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The compiler's wheels exist for Linux on x86-64 only; elsewhere that extra installs nothing.
 EXTRAS := dev,tpu-compiler
 
-.PHONY: demo test lint corpus check-install
+.PHONY: demo test lint bench corpus check-install
 
 demo: .venv/.product
 	$(BIN)/graphpass convert testdata/sentiment -o build/sentiment_tpu --target tpu --force \
@@ -17,6 +17,9 @@ lint: .venv/.everything
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.product
+	$(BIN)/python -m tools.bench
 
 corpus: .venv/.product
 	$(BIN)/python -m tools.corpus_table

@@ -139,7 +139,7 @@ class Fuzzer:
             except graphpass.GraphpassError:
                 pass
             except Exception:
-                yield f"seed {seed}, {name}:\n{traceback.format_exc(-4)}"
+                yield f"seed {seed}, {name!a}:\n{traceback.format_exc(-4)}"
             finally:
                 signal.alarm(0)
 
