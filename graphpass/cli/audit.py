@@ -1,6 +1,5 @@
 """`graphpass audit`."""
 
-import gc
 from typing import Any
 
 import click
@@ -54,8 +53,6 @@ def command(models: tuple[str, ...], style: str, **keywords: Any) -> None:
     """
     from graphpass.render.audit import audit_json, audit_text
 
-    # A graph is many small objects that all stay alive, so frequent collections only cost time.
-    gc.set_threshold(200_000)
     with reported(style):
         result = graphpass.audit(models, **options.given(keywords))
     for model in result.unreadable:

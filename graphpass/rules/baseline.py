@@ -72,7 +72,7 @@ def read_baseline(path: Path) -> Baseline:
         document = json.loads(text)
         if "audited" in document and "version" not in document:
             return Baseline(Path(), _of_report(document))
-        if document["version"] != VERSION:
+        if str(document["version"]) != str(VERSION):
             raise OptionError(
                 f"{printable(path)} has the format version {printable(document['version'])}, and "
                 f"this graphpass reads {VERSION}; upgrade graphpass, or {_AGAIN}"
@@ -82,9 +82,16 @@ def read_baseline(path: Path) -> Baseline:
             for entry in entries:
                 models[name][_mark(entry)] += int(entry.get("count", 1))
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as e:
-        cause = f" ({e.msg}, line {e.lineno})" if isinstance(e, json.JSONDecodeError) else ""
-        raise OptionError(f"{printable(path)} is not a baseline{cause}; {_AGAIN}") from e
+        raise OptionError(f"{printable(path)} is not a baseline ({_cause(e)}); {_AGAIN}") from e
     return Baseline(folder, models)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error.msg}, line {error.lineno}"
+    if isinstance(error, KeyError):
+        return f"the key {error} is missing"
+    return "a value is of the wrong kind: counts are integers, and an entry's other fields strings"
 
 
 def write_baseline(path: Path, findings: Mapping[str, Sequence[Finding]]) -> None:

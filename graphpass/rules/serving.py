@@ -28,7 +28,7 @@ _OPTIMISER = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]")
 _GRADIENT = re.compile(r"\w+(Grad(V\d)?|BackpropFilter(V2)?)$|SymbolicGradient")
 _WRITE = re.compile(
     r"Assign|ResourceScatter|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)$|(Resource)?CountUpTo"
-    r"|(Resource)?StridedSliceAssign|LookupTable(Insert|Remove)"
+    r"|(Resource)?StridedSliceAssign|LookupTable(Insert|Remove)|Rng(ReadAnd)?Skip"
 )
 
 

@@ -19,7 +19,8 @@ from graphpass.rules.tracing import constant, is_mirror, origin, resource_name
 from graphpass.schema import dtypes
 
 _COPY_AGAIN = "Copy the whole model again; with Git LFS, fetch the large files first."
-_TABLES = ("HashTable", "HashTableV2")
+_ANONYMOUS = "AnonymousHashTable"
+_TABLES = ("HashTable", "HashTableV2", _ANONYMOUS)
 _MAX_KEYS = 1_000_000
 
 
@@ -113,6 +114,7 @@ def unrestored_variable(subject: Subject) -> Iterator[Hit]:
     request may assign the variable first, and in graphs whose caller runs the initialisers.
     """
     meta, loaded = subject.meta, _assigned_by(subject.loading)
+    yield from _unset_inside_functions(subject, loaded)
     used = [node for node in _variables(subject) if resource_name(node) not in loaded]
     if not used:
         return
@@ -136,8 +138,9 @@ def unrestored_variable(subject: Subject) -> Iterator[Hit]:
 def uninitialised_table(subject: Subject) -> Iterator[Hit]:
     """A signature looks up a table that nothing initialises.
 
-    Requests fail with "Table not initialized". Freezing and pruning often drop the initialiser. It
-    is a warning where the graph has one that its caller must run.
+    Requests fail with "Table not initialized". Freezing and pruning often drop the initialiser, and
+    an anonymous table does not outlive the init op. It is a warning where the graph has an
+    initialiser that its caller must run.
     """
     if not any(subject.nodes_of(*_TABLES)):
         return
@@ -151,14 +154,30 @@ def uninitialised_table(subject: Subject) -> Iterator[Hit]:
             table = origin(frame, node, 0)
             if table is not None and table.node.inputs:
                 return  # The handle is computed, so it may be any table's.
-            filled[runs].update([resource_name(table.node)] if table else [])
+            if table and (table.node.op != _ANONYMOUS or reach is subject.serving):
+                filled[runs].add(resource_name(table.node))
     for frame, node in subject.serving.runs(lambda op: op.startswith("LookupTableFind")):
         table = origin(frame, node, 0)
         if table and table.node.op in _TABLES and resource_name(table.node) not in filled[True]:
             by_caller = not subject.is_servable and resource_name(table.node) in filled[False]
             severity: Severity = "warning" if by_caller else "error"
             message = "a request looks up this table, and loading does not initialise it"
-            yield at(table.frame.graph, table.node, message, severity)
+            fix = ""
+            if table.node.op == _ANONYMOUS:
+                message = "each request of a session gets a new, empty copy of this anonymous table"
+                fix = "Make the table without `experimental_is_anonymous`."
+            yield at(table.frame.graph, table.node, message, severity, fix)
+
+
+def _unset_inside_functions(subject: Subject, loaded: set[tuple[str, str]]) -> Iterator[Hit]:
+    """A TF1 model that was saved again by TF2 keeps its reference variables, with no values."""
+    inner = [(g, n) for g, n in subject.placed.get("VariableV2", ()) if g.name]
+    assigned = loaded | _assigned_by(subject.serving) if inner else loaded
+    for graph, node in inner:
+        if graph.name in subject.serving.paths and resource_name(node) not in assigned:
+            message = "a function reads this reference variable, and nothing restores it"
+            fix = "Freeze the TF1 model, or export it with resource variables, before wrapping it."
+            yield at(graph, node, message, None if subject.is_servable else "warning", fix)
 
 
 def _variables(subject: Subject) -> list[Node]:

@@ -132,6 +132,28 @@ def init_op_dropped(path, meta):
     meta.collection_def.pop("saved_model_main_op", None)
 
 
+@case("STR018", judged=True)
+def anonymous_table(tf, bad, folder):
+    module, pairs = tf.Module(), tf.lookup.KeyValueTensorInitializer([1], [2.0])
+    module.table = tf.lookup.StaticHashTable(pairs, 0.0, experimental_is_anonymous=bad)
+    serve = function(tf, lambda x: {"y": x + module.table.lookup(tf.constant(1))})
+    concrete = serve.get_concrete_function(tf.TensorSpec([None, 4], name="x"))
+    tf.saved_model.save(module, str(folder / "model"), concrete)
+    return folder / "model"
+
+
+@case("STR017", judged=True)
+def reference_variable_in_a_function(tf, bad, folder):
+    def body(x):
+        if not bad:
+            return {"y": x + 1}
+        return {"y": x + tf.raw_ops.VariableV2(shape=[4], dtype=tf.float32, shared_name="w")}
+
+    concrete = function(tf, body).get_concrete_function(tf.TensorSpec([None, 4], name="x"))
+    tf.saved_model.save(tf.Module(), str(folder / "model"), concrete)
+    return folder / "model"
+
+
 @case("SAF007")
 @saved
 def asset_path_climbs_out(path, meta):

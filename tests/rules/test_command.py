@@ -132,6 +132,7 @@ def test_a_saved_report_is_a_baseline(project):
         ("a", "", "--target cpu --topology v5e-4", "describes a TPU"),
         ("a", "", "--baseline absent.json", "make it with --write-baseline"),
         ("a", "[1]", "--baseline a", "is not a baseline"),
+        ("a", '{"version": "1"}', "--baseline a", "the key 'models' is missing"),
         ("a", '{"version": 2}', "--baseline a", "format version 2"),
         ("a", "", "--write-baseline reads.pbtxt", "exists and is not a baseline"),
         ("pyproject.toml", "[tool.graphpass]\nruntime = 2.10", "", "put it in quotes"),

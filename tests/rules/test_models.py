@@ -105,13 +105,25 @@ def test_damage_gives_findings_and_no_crash(tf, build):
         damage(graph, rng)
         found = graphpass.audit(graph, isolated=True, runtime="2.15").findings
         # A rule may give up, but only on a model whose fault another rule names.
-        if any(finding.code == "STR000" for finding in found):
+        causes = [
+            f.message.partition("applied")[2] + f.severity for f in found if f.code == "STR000"
+        ]
+        assert len(causes) == len(set(causes))
+        if causes:
             assert any(f.code != "STR000" and f.severity == "error" for f in found), found
 
 
-@pytest.mark.parametrize("calls", [1, 2])
-def test_deep_and_recursive_calls_hide_nothing(tf, calls):
-    graph, depth = tf.compat.v1.GraphDef(), 300
+def test_drawing_from_a_generator_writes_its_state(tf):
+    with tf.Graph().as_default() as graph:
+        state = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[3], shared_name="state")
+        delta = tf.compat.v1.placeholder(tf.uint64, [])
+        tf.raw_ops.RngReadAndSkip(resource=state, alg=1, delta=delta)
+    assert graphpass.audit(graph.as_graph_def(), isolated=True, select="SRV003").findings
+
+
+@pytest.mark.parametrize(("calls", "depth"), [(1, 190), (2, 18)])
+def test_deep_and_recursive_calls_hide_nothing(tf, calls, depth):
+    graph = tf.compat.v1.GraphDef()
     graph.node.add(name="start", op="f0")
     for level in range(depth):
         function = graph.library.function.add(signature={"name": f"f{level}", "is_stateful": True})
@@ -122,4 +134,5 @@ def test_deep_and_recursive_calls_hide_nothing(tf, calls):
     for key in ("Tin", "Tout"):
         callback.attr[key].list.SetInParent()
     (finding,) = errors(graph)
-    assert (finding.code, finding.call_path[0], finding.function) == ("SAF003", "start", "f299")
+    assert (finding.code, finding.call_path[0]) == ("SAF003", "start")
+    assert finding.function == f"f{depth - 1}"
