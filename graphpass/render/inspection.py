@@ -58,7 +58,8 @@ def _metadata_lines(metadata: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"{p['severity']}: {p['attribute']}: {p['message']}" for p in value)
         elif key == "topology" and value:
             hosts, each = counted(value["hosts"], "host"), value["devices_per_host"]
-            yield f"{key}: mesh {'x'.join(map(str, value['mesh_shape']))}, {hosts} of {each} devices"
+            mesh = "x".join(map(str, value["mesh_shape"]))
+            yield f"{key}: mesh {mesh}, {hosts} of {each} devices"
         elif key == "device_assignment" and value:
             yield f"{key}: the replicas {'form a' if value['ring'] else 'form no'} ring"
             replicas = zip(value["coordinates"], value["device_ids"], strict=True)

@@ -86,7 +86,7 @@ def test_batching_from_a_file_as_windows_saves_it(aliased, tmp_path):
             {"first": 1, "second": 1},
         ),
         (
-            "experimental { policy_based_sharding_spec { policy: FIRST_DIM min_dimension_size: 9 }}",
+            "experimental { policy_based_sharding_spec {policy: FIRST_DIM min_dimension_size: 9}}",
             {"second": 0},
         ),
     ],

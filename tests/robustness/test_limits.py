@@ -1,4 +1,4 @@
-"""Input past the limits is refused, and mutated input breaks nothing, under caps on memory and time."""
+"""Input past the limits is refused, and mutated input breaks nothing, in capped processes."""
 
 import json
 import subprocess
