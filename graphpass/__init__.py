@@ -1,7 +1,7 @@
 """Rewrite TensorFlow models for TPUs and several devices, and show that they compute the same.
 
 Each command of `graphpass` is a function here, with its flags as keywords. The names in
-`__all__` are the public API; every module below this one is private.
+`__all__` are the public API, with those of `graphpass.edit`; every other module is private.
 """
 
 import importlib
@@ -87,6 +87,8 @@ __all__ = list(_HOMES)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "edit":
+            return importlib.import_module("graphpass.edit")
         if name not in _HOMES:
             raise AttributeError(f"module 'graphpass' has no attribute {name!r}")
         return getattr(importlib.import_module(f"graphpass.{_HOMES[name]}"), name)

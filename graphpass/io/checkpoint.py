@@ -10,6 +10,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from graphpass.errors import ModelError, printable
+from graphpass.io.snappy import decompressed
 from graphpass.schema.messages import Message, message_class
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -28,12 +29,8 @@ class CheckpointIndex:
         return Path(f"{self.prefix}.data-{number:05}-of-{self.shard_count:05}")
 
 
-class _Compressed(Exception):
-    """TensorFlow reads such a table, but has never written one for a checkpoint."""
-
-
 def read_index(prefix: str) -> CheckpointIndex | None:
-    """The index at `prefix`; None where it is absent or compressed. Raises `ModelError`."""
+    """The index at `prefix`; None where it is absent. Raises `ModelError`."""
     path = Path(f"{prefix}.index")
     if not path.is_file():
         return None
@@ -42,8 +39,6 @@ def read_index(prefix: str) -> CheckpointIndex | None:
         header = message_class("tensorflow.BundleHeaderProto").FromString(values.pop(b""))
         parse = message_class("tensorflow.BundleEntryProto").FromString
         entries = {k.decode(errors="surrogateescape"): parse(v) for k, v in values.items()}
-    except _Compressed:
-        return None
     except OSError as error:
         raise ModelError(f"{printable(path.name)} cannot be read: {error.strerror}") from error
     except (LookupError, ValueError, DecodeError) as error:
@@ -65,9 +60,10 @@ def records(table: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _block(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
-    if table[offset + size] == 1:
-        raise _Compressed
     block = table[offset : offset + size]
+    if table[offset + size] == 1:
+        (size,), start = _varints(block, 0, 1)
+        block = decompressed(block, start, size)
     end = size - 4 * (int.from_bytes(block[-4:], "little") + 1)
     at, key = 0, b""
     while at < end:

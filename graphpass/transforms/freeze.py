@@ -35,9 +35,12 @@ def freeze(job: Job) -> Outcome:
     starts = [*meta.init_nodes, *(ref.node for ref, _ in meta.assets)]
     graph = only(meta.graph, _with_table_initializers(meta, meta.graph.upstream([*ends, *starts])))
     items = _restored_in(meta, graph)
-    captures = any(
-        n in graph.nodes and graph.dtype(Ref(n)) in dtypes.FLOATS for n in captured_constants(meta)
-    )
+    serving = graph.upstream(ends)
+    captures = [
+        name
+        for name in captured_constants(meta)
+        if name in serving and graph.dtype(Ref(name)) in dtypes.FLOATS
+    ]
     _require_values(job, graph, items)
     if not items and not captures:
         return Outcome(job.model, "no output needs anything from a checkpoint")
@@ -47,7 +50,6 @@ def freeze(job: Job) -> Outcome:
     variables = {state_name(i.state): i.tensors[0] for i in items if i.state.op in VARIABLE_OPS}
     tables = [item for item in items if item.state.op not in VARIABLE_OPS]
 
-    serving = graph.upstream(ends)
     graph = flattened(inlinable(meta), graph, serving, {*ends, *starts, *meta.collected_nodes})
     stored = {
         name: variables[state_name(node)]
@@ -68,6 +70,7 @@ def freeze(job: Job) -> Outcome:
     model = _with_constants(model, {name: (values[t], t.dtype) for name, t in stored.items()})
     summary = f"froze {counted(len(variables), 'variable')}"
     summary += f" and {counted(len(tables), 'table')}" if tables else ""
+    summary += f" and {counted(len(captures), 'captured constant')}" if captures else ""
     notes = [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
     notes += (
         [f"run the node {new_init} to fill the tables"]

@@ -167,7 +167,8 @@ class _Turner:
         if ref in self.last:
             return self.last[ref][0]
         # Nodes share a transpose unless they stand in different clusters or TF1 branches.
-        key = ref, repr((marks(node), self.rewrite.anchor(node, ())))
+        where = repr((marks(node), self.rewrite.anchor(node, ())))
+        key = ref, node.name if self.rewrite.is_variable(ref) else where
         if key not in self.transposed:
             order = self.rewrite.constant(node, "order", np.array(_to_last(rank)), dtypes.INT32)
             dtype = dtypes.base(node.input_dtypes()[node.inputs.index(ref)])

@@ -55,13 +55,17 @@ def tensor_attr(array: Array, dtype: int) -> Message:
 
 
 class Rewrite:
-    """`forward` sends the readers of a tensor to another, and `waits` those of a control edge."""
+    """`forward` sends the readers of a tensor to another, and `waits` those of a control edge.
+
+    An added node reads what it was given, unless its name is in `follows_forward`.
+    """
 
     def __init__(self, graph: Graph, pinned: Collection[str]) -> None:
         self.graph, self.pinned = graph, pinned
         self.changed: dict[str, Node] = {}
         self.forward: dict[Ref, Ref] = {}
         self.waits: dict[str, tuple[str, ...]] = {}
+        self.follows_forward: set[str] = set()
         self._added: dict[str, list[Node]] = {}
 
     @cached_property
@@ -81,9 +85,12 @@ class Rewrite:
     def add(self, host: Node, suffix: str, op: str, *inputs: Ref, **attrs: Any) -> Ref:
         """Add a node on the device and in the cluster of `host`."""
         node = standing_for(host, op, inputs, **attrs)
-        return self.beside(
-            host, suffix, replace(node, controls=self.anchor(host, inputs), origin=None)
-        )
+        # A TF1 variable is read when its reader runs, so this node must wait as `host` does.
+        waits = host.controls if any(map(self.is_variable, inputs)) else self.anchor(host, inputs)
+        return self.beside(host, suffix, replace(node, controls=waits, origin=None))
+
+    def is_variable(self, ref: Ref) -> bool:
+        return dtypes.is_reference(self.graph.dtype(ref))
 
     def constant(self, host: Node, suffix: str, array: Array, dtype: int) -> Ref:
         return self.add(host, suffix, "Const", dtype=dtype, value=tensor_attr(array, dtype))
@@ -106,7 +113,8 @@ class Rewrite:
         nodes = {}
         for name, old in graph.nodes.items():
             for node in self._added.get(name, ()):
-                nodes[node.name] = rewired(node, lambda ref: ref, self._waited)
+                follows = node.name in self.follows_forward
+                nodes[node.name] = rewired(node, data if follows else lambda r: r, self._waited)
             nodes[name] = rewired(self.changed.get(name, old), data, self._waited)
         results = tuple(result._replace(ref=data(result.ref)) for result in graph.results)
         gone = self._unused(nodes, {result.ref.node for result in results})

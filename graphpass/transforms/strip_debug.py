@@ -71,7 +71,8 @@ class _Stripper:
         guarded = {name for name in guards if self._is_pure(graph.nodes[name])}
         for name in graph.order:
             node = graph.nodes[name]
-            if node.op == "Identity" and node.inputs[0].node in guarded and graph.consumers[name]:
+            is_inner = bool(graph.name or graph.consumers[name])
+            if node.op == "Identity" and node.inputs[0].node in guarded and is_inner:
                 guarded.add(name)
         spent: set[str] = set()
         fed_a_check: set[str] = set()

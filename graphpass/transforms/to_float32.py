@@ -147,7 +147,7 @@ class _Widener:
     def _read(self, node: Node, ref: Ref, dtype: int) -> Ref:
         if ref in self.wide:
             return self.wide[ref]
-        key = ref, repr(marks(node))
+        key = ref, node.name if self.rewrite.is_variable(ref) else repr(marks(node))
         if key not in self.casts:
             self.casts[key] = self.rewrite.add(
                 node, "widen", "Cast", ref, SrcT=dtype, DstT=dtypes.FLOAT32

@@ -96,13 +96,16 @@ def trimmed(
         for name in list(proto.signature_def):
             fetched = decode_signature(name, proto.signature_def[name]).fetched
             is_whole = all(ref.node in graph.nodes for ref in fetched)
-            if name != INIT_SIGNATURE and not (
+            if name == INIT_SIGNATURE or not (
                 name in signatures if name in old.signatures else is_whole
             ):
                 del proto.signature_def[name]
         for key in list(proto.collection_def):
             if not _filter_collection(proto.collection_def[key], old.graph, graph):
                 del proto.collection_def[key]
+        if INIT_SIGNATURE in old.source.signature_def and old.init_nodes:
+            # Without objects, tf.saved_model.load would take it for a signature, and feed no asset.
+            proto.collection_def["saved_model_main_op"].node_list.value[:] = old.init_nodes[:1]
         if saver is None:
             proto.ClearField("saver_def")
         elif saver != (proto.saver_def.save_tensor_name, proto.saver_def.restore_op_name):

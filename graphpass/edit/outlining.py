@@ -1,0 +1,110 @@
+"""Move nodes into a function of their own."""
+
+import dataclasses
+import re
+from collections.abc import Iterable
+
+from graphpass import ir
+from graphpass.analysis.control_flow import CONTROL_FLOW_OPS, inside_control_flow
+from graphpass.analysis.selection import PLACEHOLDER_OPS
+from graphpass.edit.views import Node, graph_of, job_of
+from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
+from graphpass.schema import dtypes
+from graphpass.transforms.effects import is_removable
+from graphpass.transforms.job import Job, captured_constants
+from graphpass.transforms.rewrite import marks
+
+
+def outline(model: ir.Model, nodes: Iterable[Node], name: str) -> ir.Model:
+    """The model with these nodes of one graph moved into a new function, and a call in their place.
+
+    No path may leave the nodes and come back. The function gets a number if `name` is taken.
+    """
+    job, chosen = job_of(model), list(nodes)
+    graphs = {graph_of(job, node) for node in chosen}
+    if not graphs:
+        return model
+    if len(graphs) > 1 or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ValueError("outline takes nodes of one graph, and a name of letters, digits and _")
+    (graph,) = graphs
+    inside = {node.name for node in chosen}
+    members = [node for node in graph.nodes.values() if node.name in inside]
+    _require_movable(job, graph, members)
+    others = [node for node in graph.nodes.values() if node.name not in inside]
+    named = [
+        n
+        for n in members
+        if not graph.name and (n.name in job.pinned(graph) or not graph.consumers[n.name])
+    ]
+    read = (*(r for n in others for r in n.inputs), *(r.ref for r in graph.results))
+    outputs = [
+        *dict.fromkeys(
+            r for r in (*read, *(r for n in named for r in n.outputs())) if r.node in inside
+        )
+    ]
+    inputs = [*dict.fromkeys(r for node in members for r in node.inputs if r.node not in inside)]
+    takes, gives = ([dtypes.base(graph.dtype(r)) for r in refs] for refs in (inputs, outputs))
+
+    body = Builder(Names(inside))
+    args = {ref: body.argument(ref.node, dtype) for ref, dtype in zip(inputs, takes, strict=True)}
+    for node in members:
+        moved = rewired(node, lambda r: args.get(r, r), lambda c: (c,) * (c in inside))
+        body.nodes.append(recolocated(moved, lambda target: target if target in inside else None))
+    effects = [node.name for node in members if not is_removable(node) or _is_stateful(node)]
+    function = body.function(
+        Names(job.meta.functions).fresh(name), zip(outputs, gives, strict=True), effects
+    )
+
+    call = ir.make_node(
+        Names(graph.nodes).fresh(name),
+        "StatefulPartitionedCall" if effects else "PartitionedCall",
+        inputs,
+        controls=dict.fromkeys(c for node in members for c in node.controls if c not in inside),
+        f=function.name,
+        Tin=takes,
+        Tout=gives,
+    )
+    moved_to = {ref: ir.Ref(call.name, port) for port, ref in enumerate(outputs)}
+    kept = [call]
+    for node in named:
+        refs = [moved_to[ref] for ref in node.outputs()]
+        copy = identity(node.name, refs, node.output_dtypes()) if refs else None
+        kept.append(copy or ir.make_node(node.name, "NoOp", controls=[call.name]))
+    for node in others:
+        new = rewired(
+            node, lambda r: moved_to.get(r, r), lambda c: (call.name if c in inside else c,)
+        )
+        kept.append(recolocated(new, lambda target: None if target in inside else target))
+    exits = (call.name if node in inside else node for node in graph.control_results.values())
+    host = dataclasses.replace(
+        graph.with_nodes(kept),
+        results=tuple(r._replace(ref=moved_to.get(r.ref, r.ref)) for r in graph.results),
+        control_results={node: node for node in exits},
+    )
+    if host.cyclic:
+        raise ValueError("a path leaves the nodes to outline and comes back; add the nodes on it")
+    return model.with_metagraph(job.meta, job.meta.with_graphs([host, function]))
+
+
+def _is_stateful(node: ir.Node) -> bool:
+    return node.spec is None or node.spec.stateful
+
+
+def _require_movable(job: Job, graph: ir.Graph, members: list[ir.Node]) -> None:
+    guarded = inside_control_flow(graph)
+    given = {ref.node for ref in job.fed(graph)}.union(
+        () if graph.name else captured_constants(job.meta)
+    )
+    for node in members:
+        types = (*node.input_dtypes(), *node.output_dtypes())
+        if node.op in PLACEHOLDER_OPS or node.name in given:
+            cause = "is an input, or a loader needs it by name"
+        elif node.op in CONTROL_FLOW_OPS or node.name in guarded or marks(node):
+            cause = "is part of a TF1 loop or branch, or of a cluster"
+        elif node.spec is None:
+            cause = "has an op that TensorFlow does not define"
+        elif "shared_name" in node.spec.attr_kinds or any(map(dtypes.is_reference, types)):
+            cause = "is a variable or a table, or takes a TF1 variable by reference"
+        else:
+            continue
+        raise ValueError(f"{node.name} cannot move into a function, as it {cause}")
