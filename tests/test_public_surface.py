@@ -24,7 +24,8 @@ def test_nothing_becomes_public_by_accident():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_flag_is_a_keyword_of_the_function_of_the_same_name(name):
-    parameters = inspect.signature(getattr(graphpass, name)).parameters
+    functions = [getattr(graphpass, name), *[graphpass.plan] * (name == "draw")]
+    parameters = {key: p for f in functions for key, p in inspect.signature(f).parameters.items()}
     options = group.get_command(click.Context(group), name).params
     flags = {option.name for option in options if isinstance(option, click.Option)}
     assert flags - {"style"} <= parameters.keys()

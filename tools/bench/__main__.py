@@ -90,7 +90,7 @@ def scaling(folder: Path) -> Iterator[Row]:
         run(command(name, SHAPES[0], 100))
         for shape in SHAPES:
             commands = (command(name, shape, size) for size in (200_000, 20_000))
-            large, small = compare(*commands, warm=False)
+            large, small = compare(*commands, repeats=1, warm=False)
             time, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
             yield Row(
                 f"`{name}`, 200,000 nodes, {shape}",
