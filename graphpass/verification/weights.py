@@ -77,6 +77,13 @@ def _variables(before: Subject, after: Subject, timeout: float) -> list[str]:
     digests = []
     for subject in (before, after):
         names = [n.name for graph, n in subject.nodes() if n.op in VARIABLE_OPS and not graph.name]
+        # TF2 keeps an asset's path in a variable, and each model is loaded from its own folder.
+        top = subject.meta.graph
+        users = (
+            top.nodes[u] for ref, _ in subject.meta.assets for u in top.consumers.get(ref.node, ())
+        )
+        paths = {node.inputs[0].node for node in users if node.op == "AssignVariableOp"}
+        names = [name for name in names if name not in paths]
         with loaded(subject, "v1", timeout) as model:
             digests.append(model.runner.digests(names))
     old, new = digests

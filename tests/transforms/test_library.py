@@ -223,4 +223,4 @@ def test_every_pass_is_listed_and_documented():
 )
 def test_public_models_keep_verifying(name, column):
     cell = transform_cell(corpus_entry(name), column)
-    assert cell.outcome in ("equal", "weak"), cell.note
+    assert cell.outcome == "equal", cell.note
