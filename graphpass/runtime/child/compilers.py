@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 from graphpass.runtime.child.zeros import unbacked_zeros
 from graphpass.runtime.compilers import Argument
 
+_PIPELINE, _PIPELINE_IN_2_16 = "tf-replicated-clustering-bridge-v2", "tf-cluster-tpu-bridge-v2"
 _MODULE = "module attributes {"
 
 
@@ -23,7 +24,12 @@ def bridge(serialized: bytes, cores: int) -> None:
     hosts = [f"/job:localhost/replica:0/task:{task}/device:" for task in range(tasks)]
     listed = json.dumps([host + device for host in hosts for device in devices])
     text = text.replace(_MODULE, f"{_MODULE}tf.devices = {listed}, ", 1)
-    result = tf.mlir.experimental.run_pass_pipeline(text, "tf-replicated-clustering-bridge-v2")
+    try:
+        result = tf.mlir.experimental.run_pass_pipeline(text, _PIPELINE)
+    except tf.errors.InvalidArgumentError as error:
+        if "does not refer to a registered pass" not in error.message:
+            raise
+        result = tf.mlir.experimental.run_pass_pipeline(text, _PIPELINE_IN_2_16)
     if "tf.TPUReplicateMetadata" in result or "tf.TPUReplicatedOutput" in result:
         raise ValueError("the bridge left the replication ops in place and formed no cluster")
 
@@ -57,6 +63,11 @@ def lower_to_xla(
         for argument in arguments
         if argument.is_variable
     }
+
+    # Older releases would try to compile the placeholders too, though nothing reads them.
+    names = {argument.name for argument in arguments}
+    for index in reversed([i for i, node in enumerate(graph_def.node) if node.name in names]):
+        del graph_def.node[index]
 
     # The compiler looks functions up in the eager context, where importing does not put them.
     for function in graph_def.library.function:
