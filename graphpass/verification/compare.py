@@ -8,6 +8,10 @@ import numpy as np
 from graphpass.runtime import Array, Value
 from graphpass.verification.tolerance import ATOL_SHARE, BFLOAT16_RTOL, RTOL, Tolerance
 
+# Logits are masked by adding -10,000, -1e9 or the like, which sets them far apart from the rest.
+_HIGHEST_MASK = -9000
+_MASK_GAP = 100
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -91,7 +95,7 @@ def _compare_inexact(before: Value, after: Value, tolerance: Tolerance, scale: f
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = tolerance.atol
     if atol is None and tolerance.bfloat16:
-        atol = tolerance.atol_share * max(scale, float(np.abs(old[finite]).max(initial=0.0)))
+        atol = tolerance.atol_share * max(scale, float(_magnitudes(old).max(initial=0.0)))
     elif atol is None:
         atol = ATOL_SHARE * min(default, rtol) * max(scale, _median_magnitude(old))
     with np.errstate(all="ignore"):
@@ -105,8 +109,18 @@ def _compare_inexact(before: Value, after: Value, tolerance: Tolerance, scale: f
     return Gap(problem, _finite_maximum(error), _finite_maximum(relative))
 
 
+def _magnitudes(array: Array) -> Array:
+    """The sizes that say what scale a tensor has, so not those of zeros, infinities and masks."""
+    values = array[np.isfinite(array) & (array != 0)].ravel()
+    sizes: Array = np.abs(values)
+    masks = values.real <= _HIGHEST_MASK
+    if masks.any() and not masks.all() and sizes[masks].min() / _MASK_GAP > sizes[~masks].max():
+        sizes = sizes[~masks]
+    return sizes
+
+
 def _median_magnitude(array: Array) -> float:
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)]).ravel()
+    sizes = _magnitudes(array)
     middle = (sizes.size - 1) // 2
     return float(np.partition(sizes, middle)[middle]) if sizes.size else 0.0
 

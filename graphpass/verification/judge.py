@@ -54,7 +54,8 @@ def gaps(
     for entry, key in dict.fromkeys((t.entry, key) for t, old, _ in pairs for key in old):
         own = [(t, old[key], new.get(key)) for t, old, new in pairs if t.entry == entry]
         scale = typical_magnitude(old for _, old, _ in own)
-        found[entry, key] = {t: compare(old, new, tolerance, scale) for t, old, new in own}
+        fitting = tolerance.of_output(entry, key)
+        found[entry, key] = {t: compare(old, new, fitting, scale) for t, old, new in own}
         if (
             not is_inexact(own[0][1])
             and (agreement(found[entry, key].values()) or 0) >= BFLOAT16_AGREEMENT

@@ -24,7 +24,7 @@ class VerifyOptions:
     `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
     seconds, for each load and each request. The feed behind a mismatch is saved to `save_feed`,
     or else to a new file in the system's temporary folder. AFTER runs on the cluster at `master`,
-    if that is given.
+    if that is given. `bfloat16` and `unrounded` are as in `Tolerance`.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -38,6 +38,7 @@ class VerifyOptions:
     master: str | None = None
     save_feed: str | os.PathLike[str] | None = None
     bfloat16: bool = False
+    unrounded: frozenset[tuple[str, str]] = frozenset()
 
     def __post_init__(self) -> None:
         for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
@@ -54,4 +55,4 @@ class VerifyOptions:
 
     @property
     def tolerance(self) -> Tolerance:
-        return Tolerance(self.rtol, self.atol, self.bfloat16)
+        return Tolerance(self.rtol, self.atol, self.bfloat16, self.unrounded)

@@ -1,6 +1,7 @@
 """Signatures that only give another name to the same function, as in every Keras 3 export."""
 
 from graphpass.analysis.flow import Frame, Tensor, source
+from graphpass.ir import Ref
 from graphpass.verification.ports import Entry
 from graphpass.verification.subject import Subject
 
@@ -18,8 +19,15 @@ def twins(before: Subject, after: Subject) -> dict[str, str]:
 
 
 def _outline(subject: Subject, entry: Entry) -> object:
-    """What the entry takes, and the node that computes each of its outputs."""
+    """What the entry takes, the node that computes each output, and what that node is given."""
     top = Frame(subject.meta, subject.meta.graph)
     sources = {key: source(Tensor(top, port.ref)) for key, port in sorted(entry.outputs.items())}
     takes = tuple((key, port.dtype, port.shape) for key, port in sorted(entry.inputs.items()))
-    return takes, tuple((key, t.frame.graph.name, t.ref) for key, t in sources.items())
+    keys = {port.ref: key for key, port in entry.inputs.items()}
+    frames = dict.fromkeys(tensor.frame for tensor in sources.values())
+    given = (source(Tensor(frame, Ref(arg))) for frame in frames for arg in frame.graph.args)
+    return (
+        takes,
+        tuple((key, t.frame.graph.name, t.ref) for key, t in sources.items()),
+        tuple((t.frame is top and keys.get(t.ref)) or (t.frame.graph.name, t.ref) for t in given),
+    )

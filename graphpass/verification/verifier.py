@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from graphpass.analysis.cost import CONTRACTION_OPS
 from graphpass.analysis.wiring import formed_clusters
 from graphpass.devices.clusters import uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError, listed
 from graphpass.ir import Model
 from graphpass.runtime import ChildError, warm_up
-from graphpass.schema.dtypes import BFLOAT16
 from graphpass.verification import given, inner, sides
 from graphpass.verification.background import is_small, started
 from graphpass.verification.batches import batching_ops, telling_batches
@@ -26,6 +24,7 @@ from graphpass.verification.result import (
     Comparison,
     Verification,
 )
+from graphpass.verification.rounding import allowing_for_rounding
 from graphpass.verification.rounds import Round, Trials, run_concurrent_round, run_round
 from graphpass.verification.search import Trial
 from graphpass.verification.subject import Subject, loaded, require_harmless, runnable
@@ -68,11 +67,8 @@ def verify_models(
     if failure := _failed_check(checks):
         return Verification("different", failure, cluster_checks=tuple(checks))
     warm_up()
-    options = replace(
-        options,
-        test_batches=options.test_batches or telling_batches(new.meta),
-        bfloat16=options.bfloat16 or _bfloat16_products(new) > _bfloat16_products(old),
-    )
+    options = replace(options, test_batches=options.test_batches or telling_batches(new.meta))
+    options = allowing_for_rounding(options, old, new)
     try:
         pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
@@ -294,14 +290,6 @@ class _Run:
         except OSError as error:
             self.notes.append(f"the feed could not be saved: {error}")
             return None
-
-
-def _bfloat16_products(subject: Subject) -> bool:
-    """Whether a matrix product, a convolution or an embedding lookup is in bfloat16."""
-    return any(
-        (node.op in CONTRACTION_OPS or "Gather" in node.op) and BFLOAT16 in node.output_dtypes()
-        for _, node in subject.nodes()
-    )
 
 
 def _failed_check(checks: list[ClusterCheck]) -> str | None:

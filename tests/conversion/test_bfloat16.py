@@ -127,3 +127,23 @@ def test_a_loop_body_is_narrowed_in_a_copy(tf):
     feed = {"x:0": weights(4, 3)}
     (new,), (old,) = (run_graph(tf, g, ["y0:0"], feed) for g in (on_cpu(result.model), before))
     assert 1e-5 < np.abs(new - old).max() < 0.05
+
+
+def test_an_output_that_nothing_rounds_keeps_the_ordinary_tolerance(tf):
+    def build(factor):
+        return rows(tf, lambda x: (x @ KERNEL, x * factor))
+
+    after = graphpass.convert(build(2.02), bfloat16=True, outputs="y0:0", verify=False).model
+    found = graphpass.verify(build(2.0), after)
+    assert [output.status for output in found.comparisons[0].outputs] == ["equal", "different"]
+
+
+@pytest.mark.parametrize(("dtype", "replicas"), [("bfloat16", None), ("float16", 3)])
+def test_a_mixed_precision_model_gets_a_wider_tolerance(tf, dtype, replicas):
+    def build(x):
+        hidden = tf.cast(x, dtype) @ tf.cast(KERNEL, dtype)
+        return tf.cast(hidden, tf.float32) @ weights(16, 4)
+
+    found = graphpass.convert(rows(tf, build), replicas=replicas).verification
+    assert found.verdict == "equal"
+    assert found.tolerance.startswith(f"for {dtype}")

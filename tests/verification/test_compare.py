@@ -40,3 +40,14 @@ def test_a_zero_rtol_asks_for_identical_values():
     gap = compare(old, new, Tolerance(rtol=0))
     assert gap.problem == "differs in 1 of 1 elements: at [0], 1.0 became 1.000001"
     assert compare(old, new, Tolerance(rtol=0, atol=gap.absolute)).problem is None
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_masked_logits_do_not_widen_the_tolerance_of_the_others(mask, bfloat16):
+    def logits(*values):
+        return Value("float32", np.array([[mask, mask, mask, *values]], "float32"))
+
+    tolerance, wrong = Tolerance(bfloat16=bfloat16), 1.5 if bfloat16 else 1.01
+    assert compare(logits(1, 2), logits(wrong, 2), tolerance).problem
+    assert not compare(logits(1, 2), logits(1.00001, 2), tolerance).problem

@@ -7,7 +7,12 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from graphpass.analysis.selection import Selection
+from graphpass.io.read import read_model
 from graphpass.render.verification import verification_text
+from graphpass.verification.sides import selected
+from graphpass.verification.twins import twins
+from tests.stock import save_module
 from tests.verification.builders import edit_saved_model, export, graph, rows, verify
 
 WEIGHTS = np.arange(6, dtype="float32").reshape(3, 2) - 2
@@ -197,3 +202,15 @@ def test_a_model_that_cannot_run_gives_the_cause(tf):
     result = verify(model)
     assert result.verdict == "not-run"
     assert result.reason.endswith("Op type not registered 'NoSuchOp'")
+
+
+def test_signatures_that_give_one_function_other_weights_are_no_twins(tf, tmp_path):
+    product = tf.function(lambda x, w: {"y": x @ w}, autograph=False)
+    kept, spec = [tf.Variable(WEIGHTS), tf.Variable(-WEIGHTS)], tf.TensorSpec([None, 3], name="x")
+    signatures = {
+        "first": (lambda x: product(x, kept[0]), spec),
+        "other": (lambda x: product(x, kept[1]), spec),
+        "same": (lambda x: product(x, kept[0]), spec),
+    }
+    model = selected(read_model(save_module(tf, tmp_path, kept, **signatures)), Selection())
+    assert twins(model, model) == {"same": "first"}

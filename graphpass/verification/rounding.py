@@ -1,0 +1,67 @@
+"""Where 16-bit floats call for a wider tolerance."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from graphpass.analysis.cost import CONTRACTION_OPS
+from graphpass.devices.clusters import tpu_clusters, uses_tpu
+from graphpass.devices.hosts import replica_calls
+from graphpass.ir import MetaGraph, Node
+from graphpass.schema.dtypes import BFLOAT16, FLOAT16
+from graphpass.verification.batches import batching_ops
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.subject import Subject
+from graphpass.verification.tolerance import FLOAT16_RTOL
+
+
+def allowing_for_rounding(options: VerifyOptions, before: Subject, after: Subject) -> VerifyOptions:
+    """`options`, widened where AFTER rounds its products and BEFORE does not, or not alike.
+
+    An emulated TPU adds bfloat16 products in float32. A CPU kernel adds in an order that suits the
+    batch size, which replicas and batching change.
+    """
+    regroups = _regroups(after.meta) and not _regroups(before.meta)
+    moves = regroups or (uses_tpu(after.meta) and not uses_tpu(before.meta))
+    if _multiplies_in(after, BFLOAT16) and (moves or not _multiplies_in(before, BFLOAT16)):
+        options = replace(options, bfloat16=True)
+    elif regroups and _multiplies_in(after, FLOAT16) and _multiplies_in(before, FLOAT16):
+        rtol = FLOAT16_RTOL if options.rtol is None else options.rtol
+        options = replace(options, bfloat16=True, rtol=rtol)
+    # A rounded value that one request stores may reach any output of the next.
+    if not options.bfloat16 or any(before.writing_outputs.values()):
+        return options
+    return replace(options, unrounded=frozenset(_unrounded(before) & _unrounded(after)))
+
+
+def _regroups(meta: MetaGraph) -> bool:
+    splits = any(cluster.replicas > 1 for cluster in tpu_clusters(meta))
+    return bool(splits or replica_calls(meta) or batching_ops(meta))
+
+
+def _multiplies_in(subject: Subject, dtype: int) -> bool:
+    """Whether a matrix product, a convolution or an embedding lookup has this dtype."""
+    return any(
+        (node.op in CONTRACTION_OPS or "Gather" in node.op) and dtype in node.output_dtypes()
+        for _, node in subject.nodes()
+    )
+
+
+def _unrounded(subject: Subject) -> set[tuple[str, str]]:
+    """The entries and keys of the outputs that no 16-bit float leads to."""
+    meta = subject.meta
+    rounding = {name for name, body in meta.functions.items() if _rounds(body.nodes.values())}
+    reached = meta.graph.downstream(
+        name
+        for name, node in meta.graph.nodes.items()
+        if _rounds([node]) or not rounding.isdisjoint(meta.functions_under([node]))
+    )
+    return {
+        (name, key)
+        for name, entry in subject.entries.items()
+        for key, port in entry.outputs.items()
+        if port.ref.node not in reached
+    }
+
+
+def _rounds(nodes: Iterable[Node]) -> bool:
+    return any(dtype in (BFLOAT16, FLOAT16) for node in nodes for dtype in node.output_dtypes())
