@@ -19,7 +19,7 @@ def batching_obstacles(plain: Sequence[Placement], batched: Sequence[Placement])
     for placement in batched:
         graph, splitting = placement.site.graph, placement.splitting
         own = [name for name in graph.order if (graph.name, name) in placed]
-        if splitting is None or not own:
+        if splitting is None or not (own or placement.cuts):
             continue
         if splitting.fixed:
             yield f"its inputs fix the batch size at {splitting.fixed}; export it with an open one"

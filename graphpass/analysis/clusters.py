@@ -143,10 +143,18 @@ class Clustering:
         for name in copies:
             if home.isdisjoint(graph.nodes[name].predecessors()) and Ref(name) not in self.inner:
                 home.remove(name)
+        trailing = []
         for name in reversed(copies):
-            exposes = any(ref in self.inner for ref in graph.nodes[name].inputs)
-            if home.isdisjoint(graph.consumers[name]) and not exposes:
-                home.discard(name)
+            if name in home and home.isdisjoint(graph.consumers[name]):
+                home.remove(name)
+                trailing.append(name)
+        # Those that lead away from an inner tensor come back, with the others that they need.
+        for name in reversed(trailing):
+            if any(ref in self.inner and ref.node in home for ref in graph.nodes[name].inputs):
+                home.add(name)
+        for name in trailing:
+            if not home.isdisjoint(graph.consumers[name]):
+                home.add(name)
         self.demote((name for name in copies if name not in home), Reason("rim"))
 
     def members(self, home: Collection[str]) -> set[str]:

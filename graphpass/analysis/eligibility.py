@@ -298,13 +298,12 @@ def _may_change_shape(node: Node, shapes: Shapes) -> bool:
     """Whether a loop's or a conditional's results have sizes that its inputs do not explain."""
     if node.op not in WHILE_OPS and node.op not in BRANCH_OPS:
         return False
-    before = [shapes[ref] for ref in node.inputs]
-    after = [shapes[ref] for ref in node.outputs()]
     if shapes.unstable(node.name):
         return True
     if node.op in WHILE_OPS:
-        pairs = zip(before, after, strict=False)
-        return any(old.shape is not None and old.shape != new.shape for old, new in pairs)
+        return not shapes.settles(node.name)
+    before = [shapes[ref] for ref in node.inputs]
+    after = [shapes[ref] for ref in node.outputs()]
     return any(f.shape is None or None in f.shape for f in after) or not (
         symbols_in(after) <= symbols_in(before)
     )

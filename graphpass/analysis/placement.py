@@ -176,7 +176,7 @@ def _choose(placements: Sequence[Placement], costs: Costs, *, keep_all: bool) ->
         (p, key): home
         for p in placements
         for key, home in p.clustering.homes().items()
-        if _is_split(p, home)
+        if _is_split(p, home) and _is_read(p, home)
     }
     weights = {(p, key): weight(p, home) for (p, key), home in homes.items()}
     heaviest = max(weights.values(), default=(False, 0))
@@ -209,6 +209,21 @@ def _is_split(placement: Placement, names: Collection[str]) -> bool:
     return False
 
 
+def _is_read(placement: Placement, home: Collection[str]) -> bool:
+    """Whether these nodes give a result. If not, they go back to the host."""
+    if _results(placement.site, home):
+        return True
+    placement.clustering.demote(home, Reason("too-small", "only control edges wait for it"))
+    return False
+
+
+def _results(site: Site, home: Collection[str]) -> set[Ref]:
+    graph = site.graph
+    readers = {c for n in home for c in graph.consumers[n] if c in site.demands and c not in home}
+    taken = (*site.fetched, *(ref for name in readers for ref in graph.nodes[name].inputs))
+    return {ref for ref in taken if ref.node in home}
+
+
 def _requests(site: Site, demand: int) -> list[tuple[str, int]]:
     if site.graph.name:
         return [(signature, -1) for signature in site.signatures]
@@ -223,9 +238,7 @@ def _pays(placement: Placement, home: Iterable[str]) -> bool:
         return False
     members = placement.clustering.members(inside)
     crossing = {r for name in members for r in graph.nodes[name].inputs if r.node not in members}
-    readers = {c for name in inside for c in graph.consumers[name] if c in site.demands} - inside
-    taken = (*site.fetched, *(ref for name in readers for ref in graph.nodes[name].inputs))
-    crossing.update(ref for ref in taken if ref.node in inside)
+    crossing |= _results(site, inside)
     size = sum(transfer_bytes(graph, placement.shapes, ref) for ref in crossing)
     return work >= WORK_PER_BYTE * (size + CALL_BYTES)
 

@@ -1,6 +1,7 @@
 """Apply the plan of a conversion: build each cluster's call, with the options wrapped around it."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -18,7 +19,9 @@ from graphpass.conversion.tpu_replicas import call_on_tpu_replicas
 from graphpass.conversion.tpu_serving import call_on_tpu
 from graphpass.io.read import checkpoint_files
 from graphpass.io.serialize import serialized_parts
-from graphpass.ir import Model
+from graphpass.ir import MetaGraph, Model, Node
+
+_GPU = re.compile(r"(^|/)(device:)?(xla_)?gpu(:|/|$)", re.IGNORECASE)
 
 
 def apply_conversion(draft: Draft) -> Model:
@@ -27,9 +30,24 @@ def apply_conversion(draft: Draft) -> Model:
     if calls.mirrors:
         writers = variable_writers(old, serving_nodes(old, draft.signatures))
         meta = with_forgetting(meta, calls.mirrors, writers)
-    if draft.options.target != "tpu":
+    if draft.options.target == "tpu":
+        meta = _without_gpu_pins(meta)
+    else:
         meta = with_inlinable_callers(meta, draft.names.values())
     return draft.model.with_metagraph(old, replace(meta, tags=draft.tags))
+
+
+def _without_gpu_pins(meta: MetaGraph) -> MetaGraph:
+    """A TPU's host has no GPU, and without soft placement one such pin fails the whole load."""
+
+    def is_pinned(node: Node) -> bool:
+        return _GPU.search(node.device) is not None
+
+    return meta.with_graphs(
+        graph.with_nodes(replace(n, device="") if is_pinned(n) else n for n in graph.nodes.values())
+        for graph in meta.graphs()
+        if any(map(is_pinned, graph.nodes.values()))
+    )
 
 
 @dataclass

@@ -104,7 +104,10 @@ def _refusal(options: ConvertOptions, plan: Plan, placements: Sequence[Placement
         verb = "split over replicas" if (options.count or 1) > 1 else "placed"
         refusal = f"nothing can be {verb} on the {options.target.upper()}: {_why(plan.host)}"
         if any(p.splitting and not p.splitting.sources for p in placements):
-            refusal += "; no input was seen to have a batch axis, which --batch-axis can name"
+            refusal += (
+                "; no input was seen to have a batch axis, which --batch-axis can name for one "
+                "of known rank"
+            )
         return refusal
     if plan.share < options.min_share - 1e-9:
         return (

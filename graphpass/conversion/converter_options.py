@@ -100,6 +100,8 @@ def _batching(fields: Fields, placed: list[tuple[str, str]]) -> Batching | None:
 
 def _one_batching(entry: Fields) -> Batching:
     sizes = tuple(entry.numbers("allowed_batch_sizes"))
+    if list(sizes) != sorted({size for size in sizes if size > 0}):
+        raise entry.error("allowed_batch_sizes", "must be positive and in rising order")
     limit = entry.number("max_batch_size") or max(sizes, default=0)
     splits = not entry.flag("disable_large_batch_splitting")
     if limit < max(sizes, default=1) or (sizes and not splits and limit != sizes[-1]):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphpass.analysis.batch import Rows
 from graphpass.conversion.combine import combine
 from graphpass.conversion.outline import CallSite, result_shapes
 from graphpass.conversion.replica_body import Tally, reductions_in
@@ -44,7 +43,7 @@ class Replication:
         self._at, self._replicas = at, replicas
         graph, splitting = at.placement.site.graph, at.placement.splitting
         self._shards = None
-        if splitting is not None:
+        if splitting is not None and replicas > 1:
             sources = [(s, graph.dtype(s.ref)) for s in splitting.sources_of(at.cut.inputs)]
             self._shards = Shards(at.builder.within("batch"), replicas, sources)
         self.inputs = [self._deal(ref, dtypes.base(graph.dtype(ref))) for ref in at.cut.inputs]
@@ -70,16 +69,12 @@ class Replication:
         results = []
         for ref, parts, shape in zip(at.cut.outputs, outputs, shapes, strict=True):
             dtype, result = graph.dtype(ref), parts[0]
-            if rows := at.placement.rows(ref):
-                result = self._collect(
-                    joins.concatenate(builder, parts, dtype, rows.axis), dtype, rows
-                )
+            if self._shards is not None and (rows := at.placement.rows(ref)):
+                joined = joins.concatenate(builder, parts, dtype, rows.axis)
+                result = self._shards.collect(joined, dtype, rows)
             elif ref.node in at.placement.clustering.barriers:
                 result = joins.reduce(builder, parts, dtype, reductions[ref.node].how)
             name = builder.names.fresh(f"{builder.scope}result")
             builder.nodes.append(identity(name, [result], [dtype], _output_shapes=[shape]))
             results.append(Ref(name))
         return results
-
-    def _collect(self, joined: Ref, dtype: int, rows: Rows) -> Ref:
-        return joined if self._shards is None else self._shards.collect(joined, dtype, rows)

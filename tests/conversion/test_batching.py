@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphpass
-from tests.stock import assert_same, on_cpu, session_of, v1_graph, weights
+from tests.stock import assert_same, on_cpu, run_graph, session_of, v1_graph, weights
 from tests.verification.builders import graph, rows
 
 KERNEL = weights(3, 4)
@@ -17,7 +17,9 @@ def batching_nodes(graph_def):
 
 
 @pytest.mark.parametrize(
-    "form", [{}, {"replicas": 2}, {"target": "cpu", "replicas": 2}], ids=["serving", "tpu", "cpu"]
+    "form",
+    [{}, {"replicas": 1}, {"replicas": 2}, {"target": "cpu", "replicas": 2}],
+    ids=["serving", "one", "tpu", "cpu"],
 )
 def test_concurrent_requests_of_any_size_get_their_own_rows(tf, form):
     before = rows(tf, lambda x: tf.nn.softmax(x @ KERNEL))
@@ -131,3 +133,21 @@ def test_options_that_do_not_fit_are_refused(sentiment, options, cause):
 def test_reshapes_around_a_product_stay_inside_the_batch(tf):
     before = graph(tf, lambda x: tf.tensordot(x, KERNEL, 1), x=("float32", [None, 5, 3]))
     assert graphpass.convert(before, batch_sizes="2,4").verification.verdict == "equal"
+
+
+def test_work_that_only_a_control_edge_waits_for_is_no_cluster(tf):
+    def build(x):
+        with tf.control_dependencies([x @ weights(3, 4096)]):
+            ready = tf.strings.to_number(tf.strings.as_string(x, precision=8))
+        return ready @ KERNEL
+
+    result = graphpass.convert(rows(tf, build), batch_sizes=4, verify=False)
+    assert [len(cluster.outputs) for cluster in result.plan.clusters] == [1]
+
+
+def test_a_last_reshape_that_merges_rows_runs_after_the_batch(tf):
+    before = rows(tf, lambda x: tf.reshape(x @ KERNEL, [-1, 2]))
+    after = on_cpu(graphpass.convert(before, batch_sizes=4, verify=False).model)
+    feed = {"x:0": weights(3, 3)}
+    assert_same(run_graph(tf, after, ["y0:0"], feed), run_graph(tf, before, ["y0:0"], feed))
+    assert graphpass.plan(rows(tf, lambda x: tf.reshape(x, [-1])), batch_sizes=4).refusal

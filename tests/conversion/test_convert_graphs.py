@@ -273,3 +273,14 @@ def test_random_graphs_with_host_ops_and_control_edges_compute_the_same(tf, seed
     outputs = [t.name for t in (tensors[2], *rng.sample(tensors[3:], 2), tensors[-1])]
     plan = converted(tf, graph, outputs, {"x:0": X, "z:0": np.flip(X)})
     assert plan.clusters
+
+
+def test_a_gpu_model_loads_on_a_host_that_has_none(tf):
+    with v1_graph(tf) as graph, tf.device("/gpu:0"):
+        x = tf.compat.v1.placeholder(tf.float32, (None, 3), "x")
+        kernel = tf.compat.v1.Variable(weights(3, 4), use_resource=True)
+        tf.identity(x @ kernel, "y")
+    after = on_cpu(graphpass.convert(graph.as_graph_def(), outputs="y:0", verify=False).model)
+    assert not any(node.device for node in after.node)
+    found = run_graph(tf, after, ["y:0"], {"x:0": weights(2, 3)}, [kernel.initializer.name])
+    assert_same(found, [weights(2, 3) @ weights(3, 4)])

@@ -225,3 +225,18 @@ def test_an_input_of_unknown_rank_is_split_from_where_its_rank_is_known(tf):
     with session_of(tf, runnable(result), 2) as session:
         found = session.run(["y:0"], {"x:0": weights(5, 4)})
     assert_same(found, [np.tanh(weights(5, 4) * 2 @ weights(4, 4))])
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_loop_whose_state_comes_from_another_input_is_split(tf, replaced):
+    def decoder(state, steps):
+        items = tf.TensorArray(tf.float32, 3).unstack(tf.transpose(steps, [1, 0, 2]))
+
+        def step(i, h):
+            return i + 1, tf.tanh(items.read(i) @ weights(4, 4) + (0 if replaced else h))
+
+        return [tf.while_loop(lambda i, _: i < 3, step, (0, state))[1], state @ weights(4, 4)]
+
+    plan = replicated(tf, decoder, [(4,), (3, 4)], form="tpu", batches=(2, 7, (1, 5)))
+    # A state that is replaced takes the other input's size, whatever that is.
+    assert ("StatelessWhile" in placed_ops(plan)) != replaced

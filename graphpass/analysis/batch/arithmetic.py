@@ -163,6 +163,13 @@ RULES: dict[str, Rule] = {
         inner_axes(0),
     ),
     **each(
+        """BesselI0 BesselI1 BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1 BesselK1e BesselY0
+        BesselY1 Dawsn Expint FresnelCos FresnelSin Spence""",
+        inner_axes(0),
+    ),
+    **each("MatrixDiagV3 NthElement", inner_axes(1)),
+    "MatrixDeterminant": inner_axes(2),
+    **each(
         """FFT FakeQuantWithMinMaxVarsPerChannel HSVToRGB IFFT IRFFT LogSoftmax RFFT RGBToHSV
         Softmax TopKV2 AdjustHue AdjustSaturation""",
         inner_axes(1),

@@ -44,7 +44,7 @@ def follow(site: Site, run: Run) -> tuple[Sequence[Fact], Facts]:
 def changes_shape(node: Node, inputs: Facts, run: Run) -> bool:
     """Whether a loop variable, or a result of the branches, has more than one shape."""
     # Symbols hide growth: T + 1 is just another unknown. With a size put in, it shows.
-    trial = tuple(substitute(fact, lambda _: TRIAL_SIZE) for fact in inputs)
+    trial = _at_trial_size(inputs)
     if node.op in WHILES:
         body = node.attr("body")
         return _declared_to_change(node, inputs, run) or any(
@@ -57,6 +57,25 @@ def changes_shape(node: Node, inputs: Facts, run: Run) -> bool:
         if any(_differ(a, b) for i, a in enumerate(returned) for b in returned[:i]):
             return True
     return False
+
+
+def only_broadcasts(node: Node, inputs: Facts, run: Run) -> bool:
+    """Whether a loop keeps its shapes, provided that open sizes which meet in it are equal.
+
+    A decoder's state has one input's batch size, and is added to a step of another input.
+    """
+    body, outer = node.attr("body"), symbols_in(inputs)
+    for old, new in zip(inputs, run(body, inputs), strict=True):
+        for before, after in zip(old.shape or (), new.shape or (), strict=False):
+            if after not in (None, before) and symbols_in([Fact((after,))]) <= outer:
+                return False
+    trial = _at_trial_size(inputs)
+    pairs = zip(trial, _loop_states(body, trial, run)[-1], strict=True)
+    return all(a.shape is None or (a.shape == b.shape and None not in a.shape) for a, b in pairs)
+
+
+def _at_trial_size(facts: Facts) -> Facts:
+    return tuple(substitute(fact, lambda _: TRIAL_SIZE) for fact in facts)
 
 
 def _returned(site: Site, function: str, arguments: Facts, run: Run) -> list[Fact]:

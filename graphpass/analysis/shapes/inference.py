@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from graphpass.analysis.shapes.control_flow import CASES, IFS, WHILES, Facts, changes_shape
+from graphpass.analysis.shapes.control_flow import (
+    CASES,
+    IFS,
+    WHILES,
+    Facts,
+    changes_shape,
+    only_broadcasts,
+)
 from graphpass.analysis.shapes.facts import UNKNOWN, Fact
 from graphpass.analysis.shapes.site import Unknowable
 from graphpass.analysis.shapes.sweep import GIVING_UP, Revise, Sweep, Task, propagate
@@ -52,6 +59,18 @@ class Shapes:
             return False
         try:
             return changes_shape(node, tuple(self[ref] for ref in node.inputs), self._library.run)
+        except GIVING_UP:
+            return False
+
+    def settles(self, loop_name: str) -> bool:
+        """Whether a While keeps every shape, unless a request makes an open size broadcast."""
+        node = self.graph.nodes[loop_name]
+        inputs = tuple(self[ref] for ref in node.inputs)
+        pairs = zip(inputs, (self[ref] for ref in node.outputs()), strict=False)
+        if all(old.shape is None or old.shape == new.shape for old, new in pairs):
+            return True
+        try:
+            return only_broadcasts(node, inputs, self._library.run)
         except GIVING_UP:
             return False
 

@@ -226,6 +226,11 @@ RULES: dict[str, Rule] = {
         like(0),
     ),
     **each(
+        """BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1 BesselK1e BesselY0 BesselY1 Dawsn Expint
+        FresnelCos FresnelSin Spence""",
+        like(0),
+    ),
+    **each(
         """AccumulateNV2 AddN Cross EluGrad LeakyReluGrad Relu6Grad ReluGrad SeluGrad
         SoftplusGrad""",
         same_shapes,
