@@ -186,7 +186,8 @@ def check(seed: int) -> Counter[str]:
             counts["requests"] += 1
             for name, new, old in zip(outputs, after.run(outputs, feed), wanted, strict=True):
                 where = f"seed {seed}, {form}, {replicas} replicas, batches {sizes}, output {name}"
-                np.testing.assert_allclose(new, old, 1e-9, 1e-9, err_msg=where, strict=True)
+                assert (new.shape, new.dtype) == (old.shape, old.dtype), where
+                np.testing.assert_allclose(new, old, 1e-9, 1e-9, err_msg=where)
     return counts
 
 
