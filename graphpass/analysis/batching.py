@@ -6,16 +6,22 @@ from graphpass.analysis.batch import Reduction, Splitting
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
 from graphpass.analysis.variables import READ_OPS
-from graphpass.ir import Graph
+from graphpass.ir import Graph, MetaGraph
 from graphpass.schema import dtypes
 
 _KEEP = "; --keep-on-host leaves it outside the batch"
 _SHARED_OPS = READ_OPS | {"VarHandleOp", "VariableV2", "Variable", "_Arg"}
+# Where no table can change, these give every request the same answer for the same operands.
+_TABLE_OPS = frozenset({"HashTableV2", "LookupTableSizeV2", "LookupTableFindV2"})
 
 
-def batching_obstacles(plain: Sequence[Placement], batched: Sequence[Placement]) -> Iterator[str]:
+def batching_obstacles(
+    meta: MetaGraph, plain: Sequence[Placement], batched: Sequence[Placement]
+) -> Iterator[str]:
     """Why the clusters cannot be batched. `plain` is how the model divides without batching."""
     placed = {(p.site.graph.name, name) for p in plain for cut in p.cuts for name in cut.home}
+    ops = {node.op for graph in meta.graphs() for node in graph.nodes.values()}
+    shared = _SHARED_OPS if any("Mutable" in op for op in ops) else _SHARED_OPS | _TABLE_OPS
     for placement in batched:
         graph, splitting = placement.site.graph, placement.splitting
         own = [name for name in graph.order if (graph.name, name) in placed]
@@ -32,7 +38,7 @@ def batching_obstacles(plain: Sequence[Placement], batched: Sequence[Placement])
             # Index arithmetic that cannot be followed just runs before the batch is formed.
             elif reason and not dtypes.FLOATS.isdisjoint(graph.output_dtypes(name)):
                 yield f"{node} is not seen to treat rows apart: {reason.detail}{_KEEP}"
-        varying = _varying(placement)
+        varying = _varying(placement, shared)
         for cut in placement.cuts:
             yield from _boundary_obstacles(graph, splitting, cut, varying)
 
@@ -57,13 +63,13 @@ def _boundary_obstacles(
             yield f"{tensor} may differ between requests, and has no batch axis to join them on"
 
 
-def _varying(placement: Placement) -> set[str]:
+def _varying(placement: Placement, shared: frozenset[str]) -> set[str]:
     """The nodes that two requests may see differently. A batch takes them from just one."""
     site = placement.site
     roots = [ref.node for ref in site.fed]
     for name in site.demands:
         node = site.graph.nodes[name]
-        has_state = (node.spec is None or node.spec.stateful) and node.op not in _SHARED_OPS
+        has_state = (node.spec is None or node.spec.stateful) and node.op not in shared
         if has_state or placement.host.get(name, ("",))[0] == "written-variable":
             roots.append(name)
     return site.graph.downstream(roots)

@@ -90,7 +90,7 @@ def draft_conversion(model: Model, options: ConvertOptions) -> Draft:
         refusal = "no outputs were found; name them with --outputs"
     elif options.batching:
         plain, _ = place(meta, chosen, steering, replace(target, replicas=None, batched=False))
-        obstacle = next(batching_obstacles(plain, placements), None)
+        obstacle = next(batching_obstacles(meta, plain, placements), None)
         refusal = obstacle and printable(f"requests cannot share a batch, as {obstacle}")
     refusal = refusal or _refusal(options, plan, placements)
     plan = replace(plan, notes=(*notes, *options.notes), refusal=refusal)

@@ -151,3 +151,13 @@ def test_a_last_reshape_that_merges_rows_runs_after_the_batch(tf):
     feed = {"x:0": weights(3, 3)}
     assert_same(run_graph(tf, after, ["y0:0"], feed), run_graph(tf, before, ["y0:0"], feed))
     assert graphpass.plan(rows(tf, lambda x: tf.reshape(x, [-1])), batch_sizes=4).refusal
+
+
+@pytest.mark.parametrize("mutable", [False, True])
+def test_the_size_of_a_table_is_shared_unless_it_can_change(tf, mutable):
+    def build(x):
+        make = tf.raw_ops.MutableHashTableV2 if mutable else tf.raw_ops.HashTableV2
+        table = make(key_dtype=tf.int64, value_dtype=tf.int64)
+        return x @ KERNEL / tf.cast(tf.raw_ops.LookupTableSizeV2(table_handle=table), tf.float32)
+
+    assert bool(graphpass.plan(rows(tf, build), batch_sizes=4).refusal) == mutable
