@@ -35,7 +35,8 @@ def serve_under_load(tf, answer):
             ids[-1] = 99
         try:
             found = answer("serve", ids=ids)
-        except tf.errors.InvalidArgumentError:
+        # One replica's failure cancels the others, and TensorFlow may report that first.
+        except (tf.errors.InvalidArgumentError, tf.errors.CancelledError):
             return "refused" if seed % 3 == 0 else "wrong"
         hidden = np.tanh(KERNEL[ids] @ KERNEL)
         assert_same(found, {"y": hidden, "total": hidden.sum(0)})
