@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from graphpass.errors import ModelError, printable
 from graphpass.io.snappy import decompressed
+from graphpass.io.varint import read_varints
 from graphpass.schema.messages import Message, message_class
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -49,10 +50,10 @@ def read_index(prefix: str) -> CheckpointIndex | None:
 def records(table: bytes) -> Iterator[tuple[bytes, bytes]]:
     if len(table) < FOOTER_BYTES or not table.endswith(MAGIC):
         raise ValueError("no footer")
-    (_, _, offset, size), _ = _varints(table, len(table) - FOOTER_BYTES, 4)
+    (_, _, offset, size), _ = read_varints(table, len(table) - FOOTER_BYTES, 4)
     read_up_to = 0
     for _, handle in _block(table, offset, size):
-        (start, length), _ = _varints(handle, 0, 2)
+        (start, length), _ = read_varints(handle, 0, 2)
         if start < read_up_to:
             raise ValueError("blocks overlap")
         read_up_to = start + length
@@ -62,28 +63,14 @@ def records(table: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _block(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     block = table[offset : offset + size]
     if table[offset + size] == 1:
-        (size,), start = _varints(block, 0, 1)
+        (size,), start = read_varints(block, 0, 1)
         block = decompressed(block, start, size)
     end = size - 4 * (int.from_bytes(block[-4:], "little") + 1)
     at, key = 0, b""
     while at < end:
-        (shared, fresh, length), at = _varints(block, at, 3)
+        (shared, fresh, length), at = read_varints(block, at, 3)
         key = key[:shared] + block[at : at + fresh]
         at += fresh + length
         yield key, block[at - length : at]
     if at != end:
         raise ValueError("a record overruns its block")
-
-
-def _varints(content: bytes, at: int, count: int) -> tuple[list[int], int]:
-    """`count` numbers, and the position after them."""
-    numbers = []
-    for _ in range(count):
-        number = 0
-        for shift in range(0, 70, 7):
-            byte, at = content[at], at + 1
-            number |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                break
-        numbers.append(number)
-    return numbers, at

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from graphpass.io.checkpoint import FOOTER_BYTES, MAGIC, read_index, records
+from graphpass.io.varint import varint
 from graphpass.ir import Model
 from graphpass.schema.messages import message_class
 
@@ -55,10 +56,10 @@ def _whole(key: bytes) -> bytes:
 def _table(rows: list[tuple[bytes, bytes]]) -> bytes:
     """A LevelDB table of one data block (tensorflow/core/lib/io/table_format.txt)."""
     data, meta = _block(rows), _block([])
-    index = _block([(rows[-1][0], _varint(0) + _varint(len(data)))])
+    index = _block([(rows[-1][0], varint(0) + varint(len(data)))])
     content, handles = b"", []
     for block in (data, meta, index):
-        handles.append(_varint(len(content)) + _varint(len(block)))
+        handles.append(varint(len(content)) + varint(len(block)))
         content += block + b"\0" + struct.pack("<I", _masked_crc(block + b"\0"))
     return content + b"".join(handles[1:]).ljust(FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
 
@@ -68,14 +69,9 @@ def _block(rows: Iterable[tuple[bytes, bytes]]) -> bytes:
     content, starts = bytearray(), []
     for key, value in rows:
         starts.append(len(content))
-        content += b"\0" + _varint(len(key)) + _varint(len(value)) + key + value
+        content += b"\0" + varint(len(key)) + varint(len(value)) + key + value
     starts = starts or [0]
     return bytes(content) + struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))
-
-
-def _varint(number: int) -> bytes:
-    digits = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
-    return bytes([*(digit | 0x80 for digit in digits[:-1]), digits[-1]])
 
 
 def _masked_crc(content: bytes) -> int:

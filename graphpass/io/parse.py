@@ -1,12 +1,12 @@
 """Tell from a file's bytes which message it holds, and parse it."""
 
-import codecs
 import re
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
 from graphpass.errors import ModelError, printable
+from graphpass.io.text import encoding_of, with_plain_line_ends
 from graphpass.schema.messages import POOL, GraphDef, Message, MetaGraphDef, SavedModel
 
 MAX_PROTO_BYTES = 2**31 - 1
@@ -14,16 +14,17 @@ LFS_POINTER = b"version https://git-lfs"
 
 _OP_NAME = re.compile(r"[^\x00-\x1f]+")
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+)\s*[:{<]")
-_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1a]")
-_EXPORT = "load it in Keras and call model.export(FOLDER)"
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a]")
+KERAS_STEP = "load it in Keras and call model.export(FOLDER)"
 _UNPACK = "unpack it and pass the model inside"
 # (offset, magic bytes, what the file is and what to do)
 _FOREIGN = (
     (0, LFS_POINTER, "a Git LFS pointer, not the model; run `git lfs pull`"),
-    (0, b"\x89HDF", f"an HDF5 (.h5) Keras file; {_EXPORT}"),
+    (0, b"\x89HDF", f"an HDF5 (.h5) Keras file; {KERAS_STEP}"),
     (4, b"TFL3", "a TensorFlow Lite (.tflite) file; pass the SavedModel it was made from"),
     (0, b"\x1f\x8b", f"a gzip archive; {_UNPACK}"),
     (0, b"\xfd7zXZ", f"an xz archive; {_UNPACK}"),
+    (0, b"\x28\xb5\x2f\xfd", f"a Zstandard archive; {_UNPACK}"),
     (0, b"BZh", f"a bzip2 archive; {_UNPACK}"),
     (257, b"ustar", f"a tar archive; {_UNPACK}"),
 )
@@ -47,18 +48,20 @@ def parse_file(path: Path) -> tuple[Message, bool]:
     for offset, magic, what in _FOREIGN:
         if content.startswith(magic, offset):
             raise ModelError(f"{label} is {what}")
-    encoding = text_encoding(content)
+    encoding = _text_encoding(content)
     proto = _parse_text(content, encoding, label) if encoding else _parse_binary(content)
     if proto is None:
         raise ModelError(f"{label} is {_describe(path, content)}")
     return proto, encoding is not None
 
 
-def text_encoding(content: bytes) -> str | None:
+def _text_encoding(content: bytes) -> str | None:
     """The codec of a text file, or None for a binary one."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return None if _CONTROL_BYTES.search(content, 0, 4096) else "utf-8-sig"
+    encoding = encoding_of(content)
+    start = content[:4096].decode(encoding, errors="replace")
+    # A binary file may open with an empty field, whose zero looks like UTF-16 without a mark.
+    is_guess = encoding in ("utf-16-le", "utf-16-be") and not start[:2].isascii()
+    return None if is_guess or _CONTROLS.search(start) else encoding
 
 
 def _parse_binary(content: bytes) -> Message | None:
@@ -79,7 +82,7 @@ def _parse_text(content: bytes, encoding: str, label: str) -> Message | None:
     from google.protobuf import text_format
 
     try:
-        text = content.decode(encoding)
+        text = with_plain_line_ends(content.decode(encoding))
     except UnicodeDecodeError as error:
         if not _FIRST_FIELD.match(content.decode("latin-1")):
             return None
@@ -117,7 +120,9 @@ def _describe(path: Path, content: bytes) -> str:
     """What a file that holds no graph seems to be, and the next step."""
     if content.startswith(b"PK\x03\x04"):
         keras = b"model.weights.h5" in content[-65536:]
-        return f"a Keras (.keras) archive; {_EXPORT}" if keras else f"a zip archive; {_UNPACK}"
+        return f"a Keras (.keras) archive; {KERAS_STEP}" if keras else f"a zip archive; {_UNPACK}"
+    if re.match(rb"\s*<(!doctype html|html)", content, re.IGNORECASE):
+        return "a web page, not the model; download the raw file"
     if path.suffix == ".cpb":
         return CHUNKED
     if content.endswith(bytes.fromhex("57fb808b247547db")) or ".data-0" in path.name:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphpass.errors import ModelError, printable
-from graphpass.io.parse import BARE_CHECKPOINT, CHUNKED, parse_file
+from graphpass.io.parse import BARE_CHECKPOINT, CHUNKED, KERAS_STEP, parse_file
 from graphpass.ir import Files, Model
 from graphpass.ir.decode import decode_model
 from graphpass.schema.messages import message_class
@@ -76,6 +76,8 @@ def _proto_in(folder: Path) -> Path:
     label = printable(folder)
     if (folder / "saved_model.cpb").exists():
         raise ModelError(f"{label} is {CHUNKED}")
+    if (folder / "model.weights.h5").exists() and (folder / "config.json").exists():
+        raise ModelError(f"{label} is an unpacked Keras model; {KERAS_STEP}")
     graphs = sorted(p for p in folder.iterdir() if p.suffix in (".pb", ".pbtxt", ".meta"))
     if len(graphs) == 1 and graphs[0].suffix == ".meta":
         return graphs[0]

@@ -13,6 +13,7 @@ from google.protobuf.message import EncodeError
 
 from graphpass.errors import OutputError
 from graphpass.io.parse import MAX_PROTO_BYTES
+from graphpass.io.varint import read_varints, varint
 from graphpass.ir import Graph, Model, Node
 from graphpass.ir.encode import encode_model
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
@@ -76,32 +77,17 @@ def _spliced(message: bytes, prefix: bytes, values: Mapping[bytes, Message]) -> 
         return [_bytes_of(values[message])]
     parts, copied, at = [], 0, 0
     while at < len(message):
-        tag, start = _read_varint(message, at)
+        (tag,), start = read_varints(message, at, 1)
         if tag & 7 != _LENGTH_DELIMITED:
-            at = start + _FIXED_SIZES[tag & 7] if tag & 7 else _read_varint(message, start)[1]
+            at = start + _FIXED_SIZES[tag & 7] if tag & 7 else read_varints(message, start, 1)[1]
             continue
-        length, body = _read_varint(message, start)
+        (length,), body = read_varints(message, start, 1)
         at = body + length
         if message.find(prefix, body, at) >= 0:
             inner = _spliced(message[body:at], prefix, values)
-            parts += [message[copied:start] + _varint(sum(map(len, inner))), *inner]
+            parts += [message[copied:start] + varint(sum(map(len, inner))), *inner]
             copied = at
     return [*parts, message[copied:]]
-
-
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and the position after it."""
-    number = shift = 0
-    while True:
-        number |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if data[at - 1] < 0x80:
-            return number, at
-
-
-def _varint(number: int) -> bytes:
-    digits = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
-    return bytes([*(digit | 0x80 for digit in digits[:-1]), digits[-1]])
 
 
 def _bytes_of(message: Message) -> bytes:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphpass.errors import ModelError, printable
 from graphpass.io.checkpoint import CheckpointIndex
+from graphpass.io.varint import read_varints
 from graphpass.ir.tensors import tensor_shape
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
@@ -127,15 +128,8 @@ def _decoded(content: Array, entry: Message, kind: "np.dtype[Any]") -> Array:
     if entry.dtype != dtypes.STRING:
         return content.view(kind).reshape(shape)
     # A varint length for each string, a checksum of the lengths, then the strings.
-    data, at, lengths = content.tobytes(), 0, []
-    for _ in range(math.prod(shape)):
-        length = 0
-        for shift in range(0, 70, 7):
-            byte, at = data[at], at + 1
-            length |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                break
-        lengths.append(length)
+    data = content.tobytes()
+    lengths, at = read_varints(data, 0, math.prod(shape))
     at += 4
     if lengths and at + sum(lengths) != len(data):
         raise ValueError("the lengths do not add up")

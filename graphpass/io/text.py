@@ -26,14 +26,19 @@ def read_text(path: Path) -> str:
     if len(content) > _MAX_BYTES:
         raise OptionError(f"{printable(path)} is too large to be this file; check the path")
     try:
-        text = content.decode(_encoding(content))
+        text = content.decode(encoding_of(content))
     except UnicodeDecodeError:
         # A Windows code page, most often in a comment or an author's name.
         text = content.decode("cp1252", errors="replace")
+    return with_plain_line_ends(text)
+
+
+def with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
+    """The codec that the first bytes show, else UTF-8."""
     for mark, encoding in _MARKS:
         if content.startswith(mark):
             return encoding

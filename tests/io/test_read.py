@@ -23,8 +23,8 @@ def test_every_corpus_model_is_inspected(entry):
     assert len(meta.functions) == entry["functions"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_text_is_known_by_content_however_it_was_saved(tmp_path, encoding, newline):
     path = tmp_path / "modèle final.pb"
     path.write_text(TEXT, encoding=encoding, newline=newline)
@@ -58,6 +58,8 @@ def test_a_saved_model_is_found_by_its_file_and_by_its_newest_version(sentiment,
         (b"\x08\x07\x12\x07pytorch:\x02\x12\x00", "ONNX"),
         (b"\x1f\x8b\x08\0", "gzip archive"),
         (b"\n\x7f\n\x01x\x12", "cut short"),
+        (b"<!DOCTYPE html>", "web page"),
+        (b"\x28\xb5\x2f\xfd\0", "Zstandard archive"),
         (b"hello", "not a GraphDef"),
         (TEXT[:-9].encode(), "cut short or malformed"),
         (TEXT.replace('input: "x"', 'input: "z"').encode(), "node y has a dangling input: z:0"),
@@ -79,7 +81,10 @@ def test_what_is_not_a_model_says_what_it_is(sentiment, tmp_path):
         archive.writestr("model.weights.h5", "")
     (tmp_path / "chunked").mkdir()
     (tmp_path / "chunked" / "saved_model.cpb").write_bytes(b"x")
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "model.weights.h5").write_text("")
     for path, cause in [
+        (tmp_path, "unpacked Keras model"),
         (tmp_path / "m.keras", r"model\.export"),
         (tmp_path / "chunked", "chunked SavedModel"),
         (tmp_path / "absent", "does not exist"),
