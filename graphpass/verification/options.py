@@ -24,7 +24,7 @@ class VerifyOptions:
     `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
     seconds, for each load and each request. The feed behind a mismatch is saved to `save_feed`,
     or else to a new file in the system's temporary folder. AFTER runs on the cluster at `master`,
-    if that is given. `bfloat16` and `unrounded` are as in `Tolerance`.
+    if that is given. The last three are as in `Tolerance`.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -39,6 +39,7 @@ class VerifyOptions:
     save_feed: str | os.PathLike[str] | None = None
     bfloat16: bool = False
     unrounded: frozenset[tuple[str, str]] = frozenset()
+    narrow: str = "bfloat16"
 
     def __post_init__(self) -> None:
         for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
@@ -55,4 +56,4 @@ class VerifyOptions:
 
     @property
     def tolerance(self) -> Tolerance:
-        return Tolerance(self.rtol, self.atol, self.bfloat16, self.unrounded)
+        return Tolerance(self.rtol, self.atol, self.bfloat16, self.unrounded, self.narrow)

@@ -26,7 +26,7 @@ def allowing_for_rounding(options: VerifyOptions, before: Subject, after: Subjec
         options = replace(options, bfloat16=True)
     elif regroups and _multiplies_in(after, FLOAT16) and _multiplies_in(before, FLOAT16):
         rtol = FLOAT16_RTOL if options.rtol is None else options.rtol
-        options = replace(options, bfloat16=True, rtol=rtol)
+        options = replace(options, bfloat16=True, rtol=rtol, narrow="float16")
     # A rounded value that one request stores may reach any output of the next.
     if not options.bfloat16 or any(before.writing_outputs.values()):
         return options

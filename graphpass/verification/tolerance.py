@@ -27,13 +27,14 @@ class Tolerance:
     """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default.
 
     `bfloat16` says that the models round to 16 bits differently. The `unrounded` outputs, by entry
-    and key, owe nothing to that and keep the ordinary tolerance.
+    and key, owe nothing to that and keep the ordinary tolerance. `narrow` names the type.
     """
 
     rtol: float | None = None
     atol: float | None = None
     bfloat16: bool = False
     unrounded: frozenset[tuple[str, str]] = frozenset()
+    narrow: str = "bfloat16"
 
     def of_output(self, entry: str, key: str) -> "Tolerance":
         return replace(self, bfloat16=False) if (entry, key) in self.unrounded else self
@@ -44,9 +45,8 @@ class Tolerance:
             return f"rtol {rtol}, atol {atol}"
         rtol = f"{BFLOAT16_RTOL if self.rtol is None else self.rtol:g}"
         share = f"{self.atol_share:.2%} of each output's largest magnitude"
-        kind = "float16" if self.rtol == FLOAT16_RTOL else "bfloat16"
         return (
-            f"for {kind}: rtol {rtol}, atol {share if self.atol is None else f'{self.atol:g}'}; "
+            f"for {self.narrow}: rtol {rtol}, atol {share if self.atol is None else f'{self.atol:g}'}; "
             f"{BFLOAT16_AGREEMENT:.0%} of each discrete output must agree"
         )
 
