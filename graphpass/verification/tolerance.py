@@ -45,8 +45,9 @@ class Tolerance:
             return f"rtol {rtol}, atol {atol}"
         rtol = f"{BFLOAT16_RTOL if self.rtol is None else self.rtol:g}"
         share = f"{self.atol_share:.2%} of each output's largest magnitude"
+        atol = share if self.atol is None else f"{self.atol:g}"
         return (
-            f"for {self.narrow}: rtol {rtol}, atol {share if self.atol is None else f'{self.atol:g}'}; "
+            f"for {self.narrow}: rtol {rtol}, atol {atol}; "
             f"{BFLOAT16_AGREEMENT:.0%} of each discrete output must agree"
         )
 
