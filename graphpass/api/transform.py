@@ -174,9 +174,8 @@ def _verified(
     found = verify_models(source, candidate, loose, progress)
     if found.tolerance and widened:
         narrow = "float16" if loose.rtol != checks.rtol else "bfloat16"
-        found = replace(
-            found, tolerance=found.tolerance.replace("bfloat16", f"the {narrow} of BEFORE")
-        )
+        bounds = found.tolerance.partition(": ")[2]
+        found = replace(found, tolerance=f"for the {narrow} of BEFORE: {bounds}")
     if mended is None or found.verdict != "not-run" or not str(found.reason).startswith("BEFORE"):
         return found
     second = verify_models(mended.model, candidate, checks, progress)

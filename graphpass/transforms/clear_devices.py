@@ -8,8 +8,9 @@ from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node
 from graphpass.ir.edit import recolocated
+from graphpass.ir.node import ARG
 from graphpass.schema.messages import Message
-from graphpass.transforms.job import Job, Outcome, counted, place
+from graphpass.transforms.job import Job, Outcome, place, tally
 from graphpass.transforms.records import with_records
 
 
@@ -22,7 +23,9 @@ def clear_devices(job: Job) -> Outcome:
         nonlocal pins, stale
         before, nodes = pins + stale, []
         for node in graph.nodes.values():
-            nodes.append(recolocated(node, lambda name: name if name in graph.nodes else None))
+            # An argument's colocation names a node of the caller.
+            known = recolocated(node, lambda name: name if name in graph.nodes else None)
+            nodes.append(node if node.op == ARG else known)
             stale += nodes[-1] is not node
             if _is_pinned(node):
                 nodes[-1] = replace(nodes[-1], device="")
@@ -34,9 +37,7 @@ def clear_devices(job: Job) -> Outcome:
         model, pins = with_records(model, _clear_saved_devices), pins + saved
     if model is job.model:
         return Outcome(model, "no node is pinned")
-    return Outcome(
-        model, f"removed {counted(pins, 'pin')} and {counted(stale, 'stale colocation')}"
-    )
+    return Outcome(model, f"removed {tally((pins, 'pin'), (stale, 'stale colocation'))}")
 
 
 def _is_pinned(node: Node) -> bool:

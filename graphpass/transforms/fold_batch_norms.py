@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from graphpass.analysis.flow import VARIABLE_OPS
+from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.io.tensor_data import Array
 from graphpass.ir import Graph, Node, Ref
 from graphpass.schema import dtypes
@@ -15,14 +17,19 @@ from graphpass.transforms.constants import Constants, evaluate, find_constants
 from graphpass.transforms.job import Job, Outcome, captured_constants, counted
 from graphpass.transforms.rewrite import Rewrite, marks, retyped, standing_for, tensor_attr
 
-_PRODUCTS = frozenset({"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"})
+_TRANSPOSED = frozenset({"Conv2DBackpropInput", "Conv3DBackpropInputV2"})
+_BATCHED = frozenset({"BatchMatMul", "BatchMatMulV2"})
+# The second input of each is its weights.
+_PRODUCTS = _TRANSPOSED | _BATCHED | {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
 _FUSED = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 _SCALINGS = _FUSED | {"Mul", "RealDiv"}
 _AFFINE = _SCALINGS | {"BiasAdd", "Add", "AddV2", "Sub", "Identity"}
+# BiasAdd takes no more in older releases.
+_MOST_AXES = 5
 
 
 class _Chain(NamedTuple):
-    """A product, the Squeeze that a 1-D convolution adds, then affine steps."""
+    """A product, the Squeeze of a 1-D convolution or Reshape of a tensordot, then affine steps."""
 
     product: Node
     moves: tuple[Node, ...]
@@ -95,13 +102,21 @@ class _Finder:
                 while self.graph.nodes[source].inputs:
                     source = self.graph.nodes[source].inputs[0].node
                 groups.setdefault(source, []).append(fold)
-        return [
-            fold
-            for source, group in groups.items()
-            if len({_digest(fold.weights) for fold in group}) == 1
-            and set(self._readers(source)) == {fold.chain.product.name for fold in group}
-            for fold in group
-        ]
+        found = []
+        for source, group in groups.items():
+            # One signature may go on to scale what it shares with another.
+            common = min(len(fold.chain.steps) for fold in group)
+            cut = (
+                fold
+                if len(fold.chain.steps) == common
+                else _fold(fold.chain._replace(steps=fold.chain.steps[:common]), values)
+                for fold in group
+            )
+            alike = [fold for fold in cut if fold]
+            is_whole = set(self._readers(source)) == {fold.chain.product.name for fold in alike}
+            if is_whole and len({_digest(fold.weights) for fold in alike}) == 1:
+                found += alike
+        return found
 
     def _readers(self, constant: str) -> Iterator[str]:
         """What needs a constant's value, looking through the nodes that only rearrange it."""
@@ -115,12 +130,17 @@ class _Finder:
                     seen.add(user)
                     pending.append(user)
 
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return infer_shapes(self.job.meta, self.graph, recorded=False)
+
     def _next(self, node: Node) -> Node | None:
         users = self.graph.consumers[node.name]
         if node.name in self.named or len(users) != 1:
             return None
         user = self.graph.nodes[users[0]]
-        variable = [ref for ref in user.inputs if ref.node not in self.constants]
+        data = user.inputs[:1] if user.op == "Reshape" else user.inputs
+        variable = [ref for ref in data if ref.node not in self.constants]
         is_next = variable == [Ref(node.name)] and node.name not in user.controls
         return user if is_next and marks(user) == marks(node) else None
 
@@ -133,12 +153,15 @@ class _Finder:
         if layout not in ("NC", "NHWC", "NCHW", "NDHWC", "NCDHW"):
             return None
         rank, axis = len(layout), layout.index("C")
+        if product.op in _BATCHED:
+            if not 2 <= (rank := len(self._shapes[Ref(product.name)].shape or ())) <= _MOST_AXES:
+                return None
+            axis = rank - 1
         moves: list[Node] = []
         node = self._next(product)
-        while node is not None and axis == rank - 1 and _keeps_channels_last(node, rank):
+        while node is not None and axis == rank - 1 and (after := self._moved_rank(node, rank)):
             moves.append(node)
-            rank -= 1
-            axis, node = rank - 1, self._next(node)
+            rank, axis, node = after, after - 1, self._next(node)
         steps: list[Node] = []
         while node is not None and node.op in _AFFINE and node.name not in self.side_outputs:
             steps.append(node)
@@ -146,10 +169,14 @@ class _Finder:
         scales = any(step.op in _SCALINGS for step in steps)
         return _Chain(product, tuple(moves), tuple(steps), rank, axis) if scales else None
 
-
-def _keeps_channels_last(node: Node, rank: int) -> bool:
-    axes: tuple[int, ...] = node.attr("squeeze_dims") if node.op == "Squeeze" else ()
-    return len(axes) == 1 and 0 < axes[0] % rank < rank - 1
+    def _moved_rank(self, node: Node, rank: int) -> int:
+        """The rank after a node that only regroups the axes before the channels, else 0."""
+        if node.op == "Reshape":
+            old, new = (self._shapes[ref].shape or () for ref in (node.inputs[0], Ref(node.name)))
+            is_kept = old and new and isinstance(old[-1], int) and old[-1] == new[-1]
+            return len(new) if is_kept and 2 <= len(new) <= _MOST_AXES else 0
+        axes: tuple[int, ...] = node.attr("squeeze_dims") if node.op == "Squeeze" else ()
+        return rank - 1 if len(axes) == 1 and 0 < axes[0] % rank < rank - 1 else 0
 
 
 def _fold(chain: _Chain, values: Mapping[Ref, Array]) -> _Fold | None:
@@ -158,9 +185,12 @@ def _fold(chain: _Chain, values: Mapping[Ref, Array]) -> _Fold | None:
     if (weights := values.get(product.inputs[1])) is None or weights.ndim < 2:
         return None
     shape = weights.shape[-2:] if product.op.startswith("Depthwise") else weights.shape[-1:]
-    if product.attr("transpose_b"):
-        shape = (weights.shape[0], 1)
+    if product.attr("transpose_b") or product.attr("adj_y") or product.op in _TRANSPOSED:
+        shape = (weights.shape[-2], 1)
     channels = int(np.prod(shape))
+    if product.op in _TRANSPOSED and channels == 1:
+        # That may be one channel for each of several groups.
+        return None
     scale, shift, fold, is_norm = np.ones(channels), np.zeros(channels), None, False
     for count, step in enumerate(chain.steps, 1):
         with np.errstate(all="ignore"):
@@ -234,11 +264,11 @@ def _folded(job: Job, graph: Graph, constants: Constants, folds: list[_Fold]) ->
         product, moves, steps, rank, axis = fold.chain
         dtype, last = product.attr("T"), steps[-1]
         weights = constant(product, "weights", fold.weights, (product,))
-        ref = rewrite.beside(
-            product, "scaled", replace(product, inputs=(product.inputs[0], weights))
-        )
+        inputs = (product.inputs[0], weights, *product.inputs[2:])
+        ref = rewrite.beside(product, "scaled", replace(product, inputs=inputs))
         for move in moves:
-            ref = rewrite.beside(move, "scaled", replace(retyped(move), inputs=(ref,)))
+            moved = replace(retyped(move), inputs=(ref, *move.inputs[1:]))
+            ref = rewrite.beside(move, "scaled", moved)
         bias = constant(last, "bias", fold.bias, steps)
         layout = "NHWC" if axis == rank - 1 else "NCHW"
         added = standing_for(last, "BiasAdd", (ref, bias), T=dtype, data_format=layout)

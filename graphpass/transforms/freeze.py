@@ -6,6 +6,8 @@ from dataclasses import replace
 from graphpass.analysis.flow import VARIABLE_OPS
 from graphpass.analysis.selection import TABLE_INIT_OPS
 from graphpass.analysis.variables import read_only_variables
+from graphpass.devices.clusters import uses_tpu
+from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError, listed, printable
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.io.parse import MAX_PROTO_BYTES
@@ -15,11 +17,19 @@ from graphpass.ir.edit import Builder, Names
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.transforms.handles import ByValue, Frozen
+from graphpass.transforms.idle_writes import without_idle_writes
 from graphpass.transforms.inline import flattened, inlinable
-from graphpass.transforms.job import Job, Outcome, captured_constants, counted, place
+from graphpass.transforms.job import Job, Outcome, captured_constants, place, tally
 from graphpass.transforms.records import with_records
 from graphpass.transforms.rewrite import standing_for, tensor_attr
-from graphpass.transforms.saver import Restored, Stored, add_restoring, restored, state_name
+from graphpass.transforms.saver import (
+    DENSE_TABLES,
+    Restored,
+    Stored,
+    add_restoring,
+    restored,
+    state_name,
+)
 from graphpass.transforms.trimming import OBJECTS_NOTE, only, require_entry, trimmed
 
 # A loader adds nodes of its own, and copies the graph into larger messages.
@@ -56,6 +66,7 @@ def freeze(job: Job) -> Outcome:
         for name, node in graph.nodes.items()
         if node.op in VARIABLE_OPS and state_name(node) in variables
     }
+    graph, unread = without_idle_writes(graph, stored, ends)
     frozen = {Ref(name): Frozen(name, t.dtype, values[t].shape) for name, t in stored.items()}
     by_value = ByValue(meta)
     graph = by_value.run(graph, frozen)
@@ -68,16 +79,15 @@ def freeze(job: Job) -> Outcome:
         model = with_records(model, lambda proto: _set_init_op(proto, model.kind, new_init))
     # The weights come last, so that the steps above do not copy them.
     model = _with_constants(model, {name: (values[t], t.dtype) for name, t in stored.items()})
-    summary = f"froze {counted(len(variables), 'variable')}"
-    summary += f" and {counted(len(tables), 'table')}" if tables else ""
-    summary += f" and {counted(len(captures), 'captured constant')}" if captures else ""
-    notes = [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
-    notes += (
-        [f"run the node {new_init} to fill the tables"]
-        if new_init and model.kind != "savedmodel"
-        else []
+    frozen_kinds = tally(
+        (len(variables), "variable"), (len(tables), "table"), (len(captures), "captured constant")
     )
-    return Outcome(model, f"{summary}, and removed what no output needs", tuple(notes))
+    notes = [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
+    if unread:
+        notes.append(f"dropped the writes to {listed(unread, 3)}, on which no output depends")
+    if new_init and model.kind != "savedmodel":
+        notes.append(f"run the node {new_init} to fill the tables")
+    return Outcome(model, f"froze {frozen_kinds}, and removed what no output needs", tuple(notes))
 
 
 def _with_table_initializers(meta: MetaGraph, kept: set[str]) -> set[str]:
@@ -104,9 +114,11 @@ def _restored_in(meta: MetaGraph, graph: Graph) -> list[Restored]:
     try:
         return [item for item in restored(meta) if state_name(item.state) in states]
     except NotApplicableError as error:
+        step = "save it again with a current TensorFlow if it is old, or leave it unfrozen"
+        if uses_tpu(meta) or replica_calls(meta):
+            step = "freeze the model before converting it"
         raise NotApplicableError(
-            f"{error}, and so does more than copy tensors from a V2 checkpoint; load the model "
-            "in TensorFlow and save it again, or leave it unfrozen"
+            f"{error}, and so does more than copy tensors from a V2 checkpoint; {step}"
         ) from error
 
 
@@ -234,6 +246,12 @@ def _with_imports(
             builder.add("Const", dtype=t.dtype, value=tensor_attr(values[t], t.dtype))
             for t in item.tensors
         ]
+        if item.state.op in DENSE_TABLES:
+            # Its keys are a matrix, which the shape function of the import op would refuse.
+            refs = [
+                builder.add("PlaceholderWithDefault", ref, dtype=tensor.dtype, shape=None)
+                for ref, tensor in zip(refs, item.tensors, strict=True)
+            ]
         imports.append(add_restoring(builder, item, refs))
     changed: list[Node] = builder.nodes
     name = ""

@@ -35,7 +35,7 @@ def inline(job: Job) -> Outcome:
             pending += [meta.functions[name] for name in called if name in meta.functions]
     after = replace(job, model=job.with_graphs(graphs.values()))
     left = _calls(after)
-    why = "compiled by XLA, marked not to be inlined, recursive, or in or around TF1 control flow"
+    why = "for XLA or a TPU, marked not to be inlined, recursive, or in or around TF1 control flow"
     notes = (f"left {counted(left, 'call')}: {why}",) if left else ()
     if after.model is job.model:
         return Outcome(job.model, "no request runs a call that can be inlined", notes)
@@ -46,6 +46,9 @@ def inlinable(meta: MetaGraph) -> MetaGraph:
     """`meta` without the functions whose calls must stay calls, which hides them from inlining."""
     closed = {name for name, function in meta.functions.items() if _is_marked(function)}
     for graph in meta.graphs():
+        # Two copies of a cluster in one graph would share its name, and so be one.
+        if any(node.op == "TPUReplicateMetadata" for node in graph.nodes.values()):
+            closed.add(graph.name)
         closed.update(c for n in graph.nodes.values() if _is_marked(n) for c in meta.callees(n))
     return replace(meta, functions={n: f for n, f in meta.functions.items() if n not in closed})
 

@@ -111,3 +111,9 @@ def place(graph: Graph, node: Node) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(*counts: tuple[int, str]) -> str:
+    """Such as "2 functions and 1 node". What there is none of is left out."""
+    *first, last = [counted(*pair) for pair in counts if pair[0]] or ["no node"]
+    return f"{', '.join(first)} and {last}" if first else last

@@ -11,7 +11,7 @@ from graphpass.analysis.selection import (
 )
 from graphpass.errors import NotApplicableError, listed
 from graphpass.ir import Graph, MetaGraph, Ref
-from graphpass.transforms.job import Job, Outcome, captured_constants, counted, place
+from graphpass.transforms.job import Job, Outcome, captured_constants, place, tally
 from graphpass.transforms.rewrite import standing_for
 from graphpass.transforms.saver import Restored, restored, state_name, with_saver
 from graphpass.transforms.trimming import (
@@ -77,9 +77,9 @@ def _sizes(meta: MetaGraph) -> tuple[int, ...]:
 
 
 def _summary(old: MetaGraph, new: MetaGraph) -> str:
-    nodes = counted(len(old.graph.nodes.keys() - new.graph.nodes.keys()), "node")
-    functions = counted(len(old.functions) - len(new.functions), "function")
-    return f"removed {functions} and {nodes}"
+    nodes = len(old.graph.nodes.keys() - new.graph.nodes.keys())
+    functions = len(old.functions) - len(new.functions)
+    return f"removed {tally((functions, 'function'), (nodes, 'node'))}"
 
 
 def _cut_at_inputs(job: Job) -> tuple[Graph, set[str]]:

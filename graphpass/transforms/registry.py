@@ -99,6 +99,11 @@ def _checked(name: str, function: Callable[..., Any], texts: Mapping[str, str]) 
             raise OptionError(
                 f"pass {printable(name)} must take the model as its first argument"
             ) from error
+        if len(signature.parameters) == 1:
+            raise OptionError(
+                f"pass {printable(name)} takes no options; --signature, --inputs and --outputs "
+                "choose what it works on"
+            ) from error
         takes = listed(f"{key}=..." for key in list(signature.parameters)[1:])
         raise OptionError(
             f"pass {printable(name)}: {printable(error)}; its options, which go in brackets after "

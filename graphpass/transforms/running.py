@@ -68,6 +68,8 @@ def _foreign(step: Step, job: Job) -> Outcome:
     if model is job.model:
         return Outcome(model, "it returned the model as it was")
     old, new = _ops(job.meta), _ops(model.metagraphs[0])
+    if old == new:
+        return Outcome(model, "it edited the model, which has the same ops as before")
     return Outcome(
         model, f"removed {counted((old - new).total(), 'op')} and added {(new - old).total():,}"
     )

@@ -16,6 +16,8 @@ from graphpass.transforms.effects import is_removable
 from graphpass.transforms.job import place
 
 _IMPORTS = {"LookupTableImport": "LookupTableExport", "LookupTableImportV2": "LookupTableExportV2"}
+# Unlike other tables these have inputs: the keys that mark a free slot.
+DENSE_TABLES = ("MutableDenseHashTable", "MutableDenseHashTableV2")
 
 
 class Stored(NamedTuple):
@@ -50,25 +52,29 @@ def restored(meta: MetaGraph) -> list[Restored]:
     lists: dict[str, tuple[bytes, ...] | None] = {}
     for node in (node for name, node in graph.nodes.items() if name in running):
         if node.op in ASSIGN_OPS or node.op in _IMPORTS:
-            state = meta.graph.nodes.get(_origin(graph, node.inputs[0]).node)
-            tensors = [_stored(graph, _origin(graph, ref), lists) for ref in node.inputs[1:]]
-            is_state = (
-                state and not state.inputs and (state.op in VARIABLE_OPS or node.op in _IMPORTS)
-            )
-            if state and is_state and None not in tensors:
+            state = meta.graph.nodes.get(origin(graph, node.inputs[0]).node)
+            tensors = [_stored(graph, origin(graph, ref), lists) for ref in node.inputs[1:]]
+            if state and _is_state(state, node) and None not in tensors:
                 found.append(Restored(state, node.op, tuple(filter(None, tensors))))
                 continue
         elif (
             is_removable(node)
             or not node.inputs
-            or node.op in ("RestoreV2", "PlaceholderWithDefault")
+            or node.op in ("RestoreV2", "PlaceholderWithDefault", *DENSE_TABLES)
         ):
             continue
         raise NotApplicableError(f"its restore op runs {place(graph, node)}")
     return found
 
 
-def _origin(graph: Graph, ref: Ref) -> Ref:
+def _is_state(state: Node, write: Node) -> bool:
+    if write.op in _IMPORTS:
+        return not state.inputs or state.op in DENSE_TABLES
+    return state.op in VARIABLE_OPS
+
+
+def origin(graph: Graph, ref: Ref) -> Ref:
+    """The tensor that `ref` is a copy of."""
     while graph.nodes[ref.node].op in ("Identity", "IdentityN"):
         ref = graph.nodes[ref.node].inputs[ref.port]
     return ref
@@ -79,7 +85,7 @@ def _stored(graph: Graph, ref: Ref, lists: dict[str, tuple[bytes, ...] | None]) 
     if node.op != "RestoreV2":
         return None
     types, texts = graph.output_dtypes(node.name), []
-    for name in (_origin(graph, given).node for given in node.inputs[1:]):
+    for name in (origin(graph, given).node for given in node.inputs[1:]):
         if name not in lists:
             lists[name] = constant_values(graph.nodes[name], len(types))
         if (values := lists[name]) is None or len(values) != len(types):
@@ -92,7 +98,7 @@ def add_restoring(builder: Builder, item: Restored, values: Sequence[Ref]) -> st
     """Add the node that puts these values in the variable or table."""
     types = [tensor.dtype for tensor in item.tensors]
     keys = {"Assign": ("T",), "AssignVariableOp": ("dtype",)}.get(item.op, ("Tin", "Tout"))
-    attrs = {key: dtype for key, dtype in zip(keys, types, strict=True)}  # noqa: C416
+    attrs = dict(zip(keys, types, strict=True))
     node = builder.add(item.op, Ref(item.state.name), *values).node
     builder.nodes[-1] = builder.nodes[-1].with_attrs(**attrs)
     if item.op == "Assign" and None in (item.state.attr("shape") or (None,)):

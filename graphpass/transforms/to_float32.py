@@ -17,7 +17,7 @@ from graphpass.transforms.effects import is_removable
 from graphpass.transforms.job import Job, Outcome, counted
 from graphpass.transforms.rewrite import Rewrite, marks, standing_for, tensor_attr
 
-NARROW = frozenset({dtypes.FLOAT16, dtypes.BFLOAT16})
+_NARROW = frozenset({dtypes.FLOAT16, dtypes.BFLOAT16})
 # The results of these depend on the bits of their type, not only on its precision.
 _BY_BITS = re.compile("Bitcast|NextAfter|Fingerprint|Stateless|Stochastic|XlaRng|XlaCustomCall")
 _OPAQUE = frozenset({dtypes.STRING, dtypes.VARIANT, dtypes.RESOURCE})
@@ -36,7 +36,7 @@ def to_float32(job: Job) -> Outcome:
     model = job.rewritten(wide)
     notes = []
     if any(
-        n.op in VARIABLE_OPS and n.attr("dtype") in NARROW for n in job.meta.graph.nodes.values()
+        n.op in VARIABLE_OPS and n.attr("dtype") in _NARROW for n in job.meta.graph.nodes.values()
     ):
         notes.append("narrow variables are cast when read; `-p freeze` before this widens them")
     if uses_tpu(job.meta):
@@ -55,7 +55,7 @@ def _chosen(job: Job, graph: Graph) -> set[str]:
         node = graph.nodes[name]
         if name in held or not job.covers(graph, node) or not _can_widen(node):
             continue
-        if node.op == "Cast" and node.attr("DstT") not in NARROW:
+        if node.op == "Cast" and node.attr("DstT") not in _NARROW:
             wanted.add(node.inputs[0].node)
         elif node.op == "Const" and name in job.pinned(graph):
             continue
@@ -69,10 +69,10 @@ def _narrow_attrs(node: Node) -> dict[str, int | tuple[int, ...]]:
     """Each type attribute that names a narrow type, with float32 in its place."""
     found: dict[str, int | tuple[int, ...]] = {}
     for key, kind in node.spec.attr_kinds.items() if node.spec else ():
-        if kind == "type" and node.attr(key) in NARROW:
+        if kind == "type" and node.attr(key) in _NARROW:
             found[key] = dtypes.FLOAT32
-        elif kind == "list(type)" and NARROW.intersection(node.attr(key, ())):
-            found[key] = tuple(dtypes.FLOAT32 if t in NARROW else t for t in node.attr(key))
+        elif kind == "list(type)" and _NARROW.intersection(node.attr(key, ())):
+            found[key] = tuple(dtypes.FLOAT32 if t in _NARROW else t for t in node.attr(key))
     return found
 
 
@@ -82,9 +82,11 @@ def _can_widen(node: Node) -> bool:
     if not is_removable(node) or node.op in READ_OPS or _BY_BITS.match(node.op):
         return False
     if node.op == "Const":
-        return (tensor := constant_tensor(node)) is not None and constant_elements(
-            tensor
-        ) is not None
+        tensor = constant_tensor(node)
+        return tensor is not None and constant_elements(tensor) is not None
+    if not node.inputs:
+        # Such as ImmutableConst, whose dtype says how the bytes of a file are read.
+        return False
     allowed = (a.allowed_values.list.type for a in node.spec.source.attr if a.name in keys)
     carried = {*node.input_dtypes(), *node.output_dtypes()}
     is_open = node.op == "IdentityN" or not carried & _OPAQUE
@@ -107,7 +109,7 @@ class _Widener:
             elif (
                 node.op == "Cast"
                 and node.inputs[0] in self.wide
-                and node.attr("DstT") not in NARROW
+                and node.attr("DstT") not in _NARROW
             ):
                 self.rewrite.put(
                     _cast(node, self.wide[node.inputs[0]], dtypes.FLOAT32, node.attr("DstT"))
@@ -117,7 +119,7 @@ class _Widener:
     def _widen(self, node: Node) -> None:
         rewrite = self.rewrite
         inputs = tuple(
-            self._read(node, ref, dtype) if dtype in NARROW else rewrite.forward.get(ref, ref)
+            self._read(node, ref, dtype) if dtype in _NARROW else rewrite.forward.get(ref, ref)
             for ref, dtype in zip(node.inputs, node.input_dtypes(), strict=True)
         )
         new = replace(node.with_attrs(**_narrow_attrs(node)), inputs=inputs, source=None)
@@ -130,18 +132,18 @@ class _Widener:
         types, narrowed = node.output_dtypes(), []
         for port, dtype in enumerate(types):
             ref = Ref(name, port)
-            if dtype in NARROW:
+            if dtype in _NARROW:
                 self.wide[Ref(node.name, port)] = ref
                 if len(types) > 1:
                     ref = rewrite.add(node, "narrow", "Cast", ref, SrcT=dtypes.FLOAT32, DstT=dtype)
             narrowed.append(ref)
         if len(types) == 1:
-            given = dtypes.FLOAT32 if types[0] in NARROW else types[0]
+            given = dtypes.FLOAT32 if types[0] in _NARROW else types[0]
             old = _cast(node, narrowed[0], given, types[0])
         else:
             old = standing_for(node, "IdentityN", narrowed, T=types)
         rewrite.put(replace(old, controls=()))
-        if node.name not in rewrite.pinned and (len(types) > 1 or types[0] not in NARROW):
+        if node.name not in rewrite.pinned and (len(types) > 1 or types[0] not in _NARROW):
             rewrite.forward |= dict(zip(node.outputs(), narrowed, strict=True))
 
     def _read(self, node: Node, ref: Ref, dtype: int) -> Ref:

@@ -108,6 +108,8 @@ def trimmed(
             proto.collection_def["saved_model_main_op"].node_list.value[:] = old.init_nodes[:1]
         if saver is None:
             proto.ClearField("saver_def")
+            # From this, TensorFlow's Python loaders would try to build a saver of their own.
+            proto.collection_def.pop("saveable_objects", None)
         elif saver != (proto.saver_def.save_tensor_name, proto.saver_def.restore_op_name):
             proto.saver_def.save_tensor_name, proto.saver_def.restore_op_name = saver
             proto.saver_def.sharded, proto.saver_def.version = False, proto.saver_def.V2

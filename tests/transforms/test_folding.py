@@ -119,12 +119,18 @@ def test_each_kind_of_product_folds_and_near_misses_do_not(tf):
             spelled_out(tf, tf.matmul(rows, weights(6, 4), transpose_b=True) + weights(6), 6),
             spelled_out(tf, tf.nn.conv1d(x[:, 0], weights(2, 4, 3), 1, "SAME"), 3),
             (weights(4) - conv()) / weights(1, 1, 1, 4),
+            fused(tf, tf.nn.conv2d_transpose(x, weights(2, 2, 4, 4), [2, 8, 8, 4], 2), 4),
+            spelled_out(tf, x @ weights(4, 3), 3),
+            spelled_out(tf, tf.tensordot(x, weights(4, 3), 1), 3),
+            spelled_out(tf, tf.matmul(x[:, 0], weights(4, 4), transpose_b=True), 4),
         ]
         staying = [
             fused(tf, conv(), 4, is_training=True),
             fused(tf, conv(), 4, data_format="NCHW"),
             conv() * weights(4, 1),
             weights(4) / conv(),
+            tf.reshape(conv(), [-1, 8]) * weights(8),
+            (x @ weights(4, 4)) * weights(4, 1),
             fused(tf, read, 4) + read,
             spelled_out(tf, rows @ shared, 4) @ shared,
         ]
@@ -143,8 +149,9 @@ def test_variables_must_be_frozen_first_and_two_signatures_share_the_result(tf, 
     def serve(x):
         return {"y": tf.nn.batch_normalization(x @ kept[0], *kept[1:], 1e-3)}
 
-    entry = (serve, tf.TensorSpec([None, 64], name="x"))
-    path = save_module(tf, tmp_path / "model", kept, one=entry, two=entry)
+    spec = tf.TensorSpec([None, 64], name="x")
+    doubled = (lambda x: {"y": serve(x)["y"] * 2}, spec)
+    path = save_module(tf, tmp_path / "model", kept, one=doubled, two=(serve, spec))
     (left,) = graphpass.transform(path, passes="fold-batch-norms").passes
     assert not left.changed and "-p freeze" in left.notes[0]
     out = applied(path, "freeze", "fold-batch-norms", output=tmp_path / "out").output
@@ -155,6 +162,7 @@ def test_variables_must_be_frozen_first_and_two_signatures_share_the_result(tf, 
     for loaded in (v1_loaded, v2_loaded):
         with loaded(tf, out) as answer:
             assert_same(answer("two", x=x), {"y": wanted["y"].numpy()})
+            assert_same(answer("one", x=x), {"y": wanted["y"].numpy() * 2})
 
 
 @pytest.mark.parametrize("jit", [False, True])
@@ -181,6 +189,11 @@ def test_inline_flattens_calls_but_not_what_xla_compiles(tf, jit):
         y = Neg(PartitionedCall/Identity)""")
     assert not result.model.metagraph().functions
     same(tf, graph, result, {"x:0": weights(2)})
+
+
+def test_inline_keeps_the_clusters_of_two_signatures_apart(sentiment):
+    replicated = graphpass.convert(sentiment, replicas=2, topology="v5e-4", verify=False).model
+    assert ops_of(applied(replicated, "inline").model).count("TPUReplicateMetadata") == 1
 
 
 def test_inlining_keeps_the_order_of_state_in_both_loaders(tf, tmp_path):

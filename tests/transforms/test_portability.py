@@ -8,7 +8,16 @@ from click.testing import CliRunner
 
 import graphpass
 from graphpass.cli import group
-from tests.stock import assert_same, run_graph, save_module, v1_graph, v1_loaded, v2_loaded, weights
+from tests.stock import (
+    assert_same,
+    gather_with_policy,
+    run_graph,
+    save_module,
+    v1_graph,
+    v1_loaded,
+    v2_loaded,
+    weights,
+)
 from tests.transforms.listing import applied, listing, ops_of, text
 
 
@@ -213,7 +222,7 @@ def test_downgrade_names_what_has_no_older_equal(tf):
     with v1_graph(tf) as graph:
         x = tf.compat.v1.placeholder(tf.float32, [4], "x")
         tf.raw_ops.ApproxTopK(input=x, k=1, name="near")
-        tf.gather_nd(x, [[9]], bad_indices_policy="IGNORE", name="lax")
+        gather_with_policy(tf, x, "IGNORE", name="lax")
     with pytest.raises(
         graphpass.NotApplicableError, match=r"ApproxTopK.*near.*bad_indices_policy.*lax"
     ):

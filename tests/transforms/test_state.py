@@ -177,6 +177,31 @@ def test_freeze_refuses_a_variable_that_a_signature_writes(stateful):
         graphpass.transform(stateful, passes="freeze")
 
 
+def test_freeze_drops_a_write_only_if_no_output_shows_it(tf, tmp_path):
+    """A Keras LSTM with dropout advances its seed on each request, and never uses the mask."""
+    w, seed, relay = tf.Variable(2.0), tf.Variable(0.0, name="seed"), tf.Variable(0.0)
+
+    def serve(x):
+        seed.assign(seed + 1)
+        return {"y": x * w}
+
+    def telling(x):
+        relay.assign(seed)
+        return {"y": x + relay}
+
+    spec = tf.TensorSpec([], name="x")
+    path = save_module(tf, tmp_path / "m", [w, seed, relay], a=(serve, spec), b=(telling, spec))
+    with pytest.raises(graphpass.NotApplicableError, match="writes the variable"):
+        graphpass.transform(path, passes="freeze", verify=False)
+    result = applied(path, "prune", "freeze", signature="a", output=tmp_path / "out")
+    assert "dropped the writes to seed, on which no output depends" in result.passes[1].notes
+    assert_serves_alike(tf, path, result.output, "a", x=np.float32(3))
+
+
+def test_clear_devices_leaves_the_colocation_of_an_argument(stateful, tmp_path):
+    assert applied(stateful, "clear-devices", output=tmp_path / "out").output
+
+
 def test_freeze_reaches_loops_and_branches_and_keeps_tables(tf, stateful, tmp_path):
     result = applied(stateful, "prune", "freeze", signature="serve", output=tmp_path / "out")
     assert result.passes[1].summary.startswith("froze 2 variables and 1 table")
@@ -245,6 +270,24 @@ def test_sliced_variables_in_a_tf1_loop_survive_prune_and_freeze(tf, tmp_path):
     assert_same(*([tf.train.load_variable(p, "w")] for p in (again, str(tmp_path / "model"))))
     frozen = applied(out, "freeze", outputs="y").model.to_graph_def()
     assert_same(run_graph(tf, frozen, ["y:0"], {"x:0": weights(2, 4)}), [wanted])
+
+
+@pytest.mark.parametrize(
+    ("kind", "marks"), [("MutableHashTable", ()), ("DenseHashTable", ("", "$", 8))]
+)
+def test_a_frozen_tf1_table_loads_without_a_saver(tf, tmp_path, kind, marks):
+    v1 = tf.compat.v1
+    with v1_graph(tf), v1.Session() as session:
+        word = v1.placeholder(tf.string, [None])
+        table = getattr(tf.lookup.experimental, kind)(tf.string, tf.float32, 0.0, *marks)
+        session.run(table.insert(["b"], [5.0]))
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "model"), {"word": word}, {"y": table.lookup(word)}
+        )
+    out = applied(tmp_path / "model", "freeze", output=tmp_path / "out").output
+    for loaded in (v1_loaded, v2_loaded):
+        with loaded(tf, out) as answer:
+            assert answer("serving_default", word=["a", "b"])["y"].tolist() == [0, 5]
 
 
 def test_freeze_needs_a_checkpoint(tf):

@@ -1,0 +1,42 @@
+"""Writes that no answer shows, such as those of the seed state in a Keras LSTM with dropout."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.flow import VARIABLE_OPS
+from graphpass.ir import Graph, Node
+from graphpass.transforms.effects import is_removable
+from graphpass.transforms.rewrite import standing_for
+from graphpass.transforms.saver import origin, state_name
+
+_WRITES = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
+
+
+def without_idle_writes(
+    graph: Graph, variables: Collection[str], outputs: Iterable[str]
+) -> tuple[Graph, list[str]]:
+    """`graph` without writes to those variables that reach no output or effect, and their names."""
+    guarded = inside_control_flow(graph)
+    writes: dict[tuple[str, str], list[Node]] = {}
+    pending = list(outputs)
+    for node in graph.nodes.values():
+        handle = origin(graph, node.inputs[0]).node if node.op in _WRITES else ""
+        if handle in variables and node.name not in guarded:
+            writes.setdefault(state_name(graph.nodes[handle]), []).append(node)
+        elif node.inputs and not is_removable(node) and node.op != "DisableCopyOnRead":
+            pending.append(node.name)
+    seen = set()
+    for name in pending:
+        if name not in seen:
+            seen.add(name)
+            node = graph.nodes[name]
+            pending += (ref.node for ref in node.inputs)
+            if node.op in VARIABLE_OPS:
+                pending += (write.name for write in writes.pop(state_name(node), ()))
+    # What waited for a write still waits for all that came before it.
+    idle = {}
+    for node in (node for group in writes.values() for node in group):
+        waits = tuple(dict.fromkeys(node.predecessors()))
+        idle[node.name] = replace(standing_for(node, "NoOp"), controls=waits)
+    return replace(graph, nodes={**graph.nodes, **idle}), [name for _, name in writes]
