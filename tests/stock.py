@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pytest
 
 import graphpass
 
@@ -81,6 +82,13 @@ def save_module(tf, path, variables, options=None, **functions):
     }
     tf.saved_model.save(module, str(path), signatures, options)
     return path
+
+
+def gather_with_policy(tf, x, policy, name=None):
+    """A GatherNd with an attribute that TensorFlow 2.8 lacks."""
+    if "bad_indices_policy" not in tf.raw_ops.GatherNd.__doc__:
+        pytest.skip("this TensorFlow has no bad_indices_policy either")
+    return tf.raw_ops.GatherNd(params=x, indices=[[9]], bad_indices_policy=policy, name=name)
 
 
 def assert_same(found, wanted):

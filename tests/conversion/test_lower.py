@@ -110,6 +110,6 @@ def test_a_plain_model_needs_no_lowering(sentiment):
 def test_a_published_tpu_serving_graph_computes_half_plus_two(tf):
     proto = on_cpu(corpus_path("tf_tpu_partitioned_call_hp2"))
     first = [node.name for node in proto.node if node.name.endswith("/Assign")]
-    features = tf.train.Features(feature={"x": {"float_list": {"value": [4.0]}}})
+    features = tf.train.Features(feature={"x": tf.train.Feature(float_list={"value": [4.0]})})
     feed = {"tf_example:0": [tf.train.Example(features=features).SerializeToString()]}
     assert run_graph(tf, proto, "y:0", feed, first).tolist() == [[4.0]]

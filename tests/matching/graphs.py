@@ -99,7 +99,7 @@ def renamed(graph_def, rng: random.Random):
         for arg in arguments:
             arg.name = names[arg.name]
         for returned in (function.ret, function.control_ret):
-            for key in returned:
+            for key in list(returned):
                 returned[key] = respelled(returned[key], names)
     _shuffle(graph.library.function, rng)
     return graph, top, functions

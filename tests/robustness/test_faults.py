@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,30 +60,25 @@ def wait_until(condition):
     return found
 
 
-def worker_of(process, mark):
-    """The child that runs a model, forked by the child that imported TensorFlow."""
-
-    def workers():
-        parents = {}
-        for pid in processes_with(mark):
-            with contextlib.suppress(OSError):
-                parents[pid] = int(
-                    Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]
-                )
-        # TensorFlow's own import starts programs too, but those have another command line.
-        found = [pid for pid, parent in parents.items() if parents.get(parent) == process.pid]
+def workers_of(process, mark):
+    """The children that run a model, forked by the child that imported TensorFlow."""
+    parents, threaded = {}, []
+    for pid in processes_with(mark):
         with contextlib.suppress(OSError):
-            return [p for p in found if len(list(Path(f"/proc/{p}/task").iterdir())) > 1]
-
-    return wait_until(workers)[0]
+            parents[pid] = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+            # TensorFlow's own import starts programs too, but those have one thread.
+            threaded += [pid] * (len(list(Path(f"/proc/{pid}/task").iterdir())) > 1)
+    return [pid for pid in threaded if parents.get(parents[pid]) == process.pid]
 
 
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
 def test_a_signal_during_verification(source, output, number, status):
-    process, mark = converting(source, output, "--force")
-    worker_of(process, mark)
+    # A shell starts its background jobs, perhaps these tests, with SIGINT ignored.
+    attentive = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process, mark = converting(source, output, "--force", preexec_fn=attentive)
+    wait_until(lambda: workers_of(process, mark))
     process.send_signal(number)
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == status
@@ -98,13 +94,11 @@ def test_a_child_that_crashes_or_hangs(source, output, number, cause):
     process, mark = converting(
         source.with_name("graph"), output / "old", "--force", "--timeout", "2"
     )
-    with contextlib.suppress(ProcessLookupError):
-        while process.poll() is None:
-            for pid in processes_with(mark)[2:]:
-                with contextlib.suppress(OSError):
-                    if len(list(Path(f"/proc/{pid}/task").iterdir())) > 1:
-                        os.kill(pid, getattr(signal, number))
-            time.sleep(0.002)
+    while process.poll() is None:
+        for pid in workers_of(process, mark):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, getattr(signal, number))
+        time.sleep(0.002)
     message = process.communicate()[1].splitlines()[-1]
     assert (process.returncode, message.startswith("error: ")) == (2, True)
     assert cause in message

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.rules.cases import case, edited, function, in_graph, named, plain
-from tests.stock import weights
+from tests.stock import gather_with_policy, weights
 
 
 @case("STR001", judged=True)
@@ -224,8 +224,7 @@ def op_from_a_later_release(tf, bad, x):
 @case("RUN002", runtime="2.8")
 @in_graph
 def attribute_from_a_later_release(tf, bad, x):
-    policy = "IGNORE" if bad else ""
-    return tf.raw_ops.GatherNd(params=x, indices=[[9]], bad_indices_policy=policy)
+    return gather_with_policy(tf, x, "IGNORE" if bad else "")
 
 
 @case("SRV001", "warning")

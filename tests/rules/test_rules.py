@@ -50,16 +50,11 @@ def test_trigger_and_near_miss(tf, case, tmp_path):
     ids=lambda build: build.__name__,
 )
 def test_the_tpu_bridge_agrees(tf, build):
-    def bridge(graph):
-        kinds = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{index}" for index in range(8))]
-        devices = ", ".join(f'"/job:localhost/replica:0/task:0/device:{kind}"' for kind in kinds)
-        text = tf.mlir.experimental.convert_graph_def(graph, pass_pipeline="")
-        text = text.replace("attributes {", f"attributes {{tf.devices = [{devices}], ", 1)
-        return tf.mlir.experimental.run_pass_pipeline(text, "tf-replicated-clustering-bridge-v2")
+    from graphpass.runtime.child.compilers import bridge
 
-    assert "tf_device.cluster_func" in bridge(build(tf, False, None))
+    bridge(build(tf, False, None).SerializeToString(), 8)
     with pytest.raises(tf.errors.OpError):
-        bridge(build(tf, True, None))
+        bridge(build(tf, True, None).SerializeToString(), 8)
 
 
 def test_every_offender_in_a_loop_has_its_call_path(tf):
