@@ -172,10 +172,6 @@ def _verified(
     widened = any(result.changed and result.name == "to-float32" for result in results)
     loose = _as_precise_as(source, checks) if widened else checks
     found = verify_models(source, candidate, loose, progress)
-    if found.tolerance and widened:
-        narrow = "float16" if loose.rtol != checks.rtol else "bfloat16"
-        bounds = found.tolerance.partition(": ")[2]
-        found = replace(found, tolerance=f"for the {narrow} of BEFORE: {bounds}")
     if mended is None or found.verdict != "not-run" or not str(found.reason).startswith("BEFORE"):
         return found
     second = verify_models(mended.model, candidate, checks, progress)
@@ -199,4 +195,5 @@ def _as_precise_as(source: Model, checks: VerifyOptions) -> VerifyOptions:
         for node in graph.nodes.values()
     )
     rtol = FLOAT16_RTOL if checks.rtol is None and not has_bfloat16 else checks.rtol
-    return replace(checks, bfloat16=True, rtol=rtol)
+    narrow = f"the {'bfloat16' if has_bfloat16 else 'float16'} of BEFORE"
+    return replace(checks, bfloat16=True, rtol=rtol, narrow=narrow)

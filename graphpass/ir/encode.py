@@ -131,6 +131,9 @@ def _encode_arguments(graph: Graph, proto: Message) -> None:
     nodes = [graph.nodes[name] for name in graph.args]
     wanted = [(node.name, node.attr("T")) for node in nodes]
     if [(arg.name, arg.type) for arg in proto.signature.input_arg] == wanted:
+        for index in proto.arg_attr.keys() & range(len(nodes)):
+            kept, stored = nodes[index].attrs, proto.arg_attr[index].attr
+            _set_attrs({key: kept[key] for key in stored if key in kept}, stored)
         return
     del proto.signature.input_arg[:]
     proto.arg_attr.clear()

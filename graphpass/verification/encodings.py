@@ -6,6 +6,7 @@ import wave
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
+from graphpass.io.varint import varint
 from graphpass.runtime import Array
 
 _SAMPLE_RATE = 16000
@@ -56,7 +57,7 @@ def _feature(values: Array) -> bytes:
         return _field(1, b"".join(_field(1, item) for item in values.flat))
     if values.dtype.kind == "f":
         return _field(2, _field(1, values.astype("<f4").tobytes()))
-    return _field(3, _field(1, b"".join(_varint(int(item) % 2**64) for item in values.flat)))
+    return _field(3, _field(1, b"".join(varint(int(item) % 2**64) for item in values.flat)))
 
 
 def _map(items: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -64,12 +65,4 @@ def _map(items: Iterable[tuple[bytes, bytes]]) -> bytes:
 
 
 def _field(number: int, data: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
-
-
-def _varint(number: int) -> bytes:
-    data = bytearray()
-    while number > 0x7F:
-        data.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*data, number])
+    return varint(number << 3 | 2) + varint(len(data)) + data

@@ -48,6 +48,8 @@ def test_large_weights_are_split_as_tensorflow_would_mark_them(tf, wide):
     stock = [Sharding.split(tf.zeros([4, 4]), d, 4).proto.SerializeToString() for d in (1, 1, 0)]
     on_arguments = [a.attr["_XlaSharding"].s for a in body.arg_attr.values()]
     assert sorted(marks) == sorted(stock) == sorted(on_arguments)
+    written = graphpass.load(result.model.to_graph_def())
+    assert b"_XlaSharding" not in graphpass.lower(written).model.to_graph_def().SerializeToString()
 
 
 def test_the_replicated_form_gets_an_assignment(wide):
