@@ -33,10 +33,10 @@ def string_join(site: Site) -> Fact:
 def parse_examples(site: Site) -> list[Fact]:
     if site.op == "ParseExample":
         batch: Dims = site.ranked(0, 1)
-        sparse = site.number("Nsparse")
     else:
         batch = () if site.op == "ParseSingleExample" else site.shape(0)
-        sparse = site.number("num_sparse")
+    # The count is an attribute too, but a malformed one could be any number.
+    sparse = len(site.node.attr("sparse_types") or ())
     counts = [site.fresh(index) for index in range(sparse)]
     dense = listed_shapes(site.node, "dense_shapes")
     return [
