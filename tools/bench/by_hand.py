@@ -14,10 +14,13 @@ def main(source: str, output: str) -> None:
     def compute(*values: Any) -> list[Any]:
         return list(signature(**dict(zip(specs, values, strict=True))).values())
 
-    on_tpu = tf.function(lambda *values: tf.compat.v1.tpu.rewrite(compute, list(values)))
+    @tf.function(autograph=False)
+    def on_tpu(*values: Any) -> Any:
+        return tf.compat.v1.tpu.rewrite(compute, list(values))
+
     body = on_tpu.get_concrete_function(*specs.values())
 
-    @tf.function(input_signature=list(specs.values()))
+    @tf.function(input_signature=list(specs.values()), autograph=False)
     def serve(*values: Any) -> Any:
         return tf.raw_ops.TPUPartitionedCall(
             args=[*values, *body.captured_inputs],
