@@ -24,7 +24,7 @@ from graphpass.conversion.convert import draft_conversion
 from graphpass.display import Displayed
 from graphpass.errors import NotApplicableError
 from graphpass.io.shards import require_shards
-from graphpass.io.write import check_output
+from graphpass.io.write import check_output, copying_early, save_model
 from graphpass.ir import Model
 from graphpass.rules.findings import Audit
 from graphpass.verification import DEFAULT_TIMEOUT, Verification
@@ -118,11 +118,6 @@ def convert(
         from graphpass.api.report import check_report, write_report
 
         check_report(Path(report), source, path)
-    draft = draft_conversion(source, options)
-    if draft.plan.refusal is not None:
-        raise NothingToPlaceError(draft.plan)
-    converted = apply_conversion(draft)
-    audit = audited(source, converted, path)
 
     def reported(verification: Verification | None) -> Conversion:
         result = Conversion(converted, path, draft.plan, verification, audit)
@@ -132,14 +127,22 @@ def convert(
             write_report(Path(report), draft, result)
         return result
 
-    if not verify:
-        result = reported(None)
-        return result if path is None else replace(result, output=converted.save(path, force=force))
-    if selection.signatures:
-        checks = replace(checks, selection=replace(selection, signatures=draft.plan.signatures))
-    with pending(converted, path, force=force) as candidate:
-        verification = verify_models(source, candidate, checks, progress)
-        result = reported(verification)
-        if verification.verdict not in ("equal", "weak"):
-            raise VerificationError(source.label, verification)
+    with copying_early(source, path) as early:
+        draft = draft_conversion(source, options)
+        if draft.plan.refusal is not None:
+            raise NothingToPlaceError(draft.plan)
+        converted = apply_conversion(draft)
+        audit = audited(source, converted, path)
+        if not verify:
+            result = reported(None)
+            if path is not None:
+                save_model(converted, path, force=force, early=early)
+            return result
+        if selection.signatures:
+            checks = replace(checks, selection=replace(selection, signatures=draft.plan.signatures))
+        with pending(converted, path, force=force, early=early) as candidate:
+            verification = verify_models(source, candidate, checks, progress)
+            result = reported(verification)
+            if verification.verdict not in ("equal", "weak"):
+                raise VerificationError(source.label, verification)
     return result

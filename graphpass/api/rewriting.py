@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graphpass.errors import GraphpassError, NotApplicableError, printable
 from graphpass.io.read import read_model
-from graphpass.io.write import staged
+from graphpass.io.write import EarlyCopies, staged
 from graphpass.ir import Model
 from graphpass.rules.engine import examine, introduced_errors
 from graphpass.rules.findings import Audit
@@ -59,7 +59,9 @@ def audited(source: Model, rewritten: Model, output: Path | None) -> Audit:
 
 
 @contextlib.contextmanager
-def pending(model: Model, output: Path | None, *, force: bool) -> Iterator[Model]:
+def pending(
+    model: Model, output: Path | None, *, force: bool, early: EarlyCopies = dict
+) -> Iterator[Model]:
     """Yield the model as read back from its new files, which appear if the block succeeds.
 
     Without `output` nothing is written, and the model itself is yielded.
@@ -67,5 +69,5 @@ def pending(model: Model, output: Path | None, *, force: bool) -> Iterator[Model
     if output is None:
         yield model
         return
-    with staged(model, output, force=force) as path:
+    with staged(model, output, force=force, early=early) as path:
         yield read_model(path)

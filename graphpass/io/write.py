@@ -3,33 +3,68 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 from graphpass.errors import ModelError, OutputError, printable
 from graphpass.io.checkpoint_subset import write_kept_tensors
-from graphpass.io.read import PROTO_NAMES, checkpoint_prefix
+from graphpass.io.read import PROTO_NAMES, checkpoint_files, checkpoint_prefix
 from graphpass.io.serialize import serialized_parts
 from graphpass.io.staging import NEW, move_into_place, staging_folder
 from graphpass.ir import Model
 
+# Waits for the copies that were begun early, and gives each by the file that it is a copy of.
+EarlyCopies: TypeAlias = Callable[[], Mapping[Path, Path]]
 
-def save_model(model: Model, output: Path, *, force: bool = False) -> Path:
-    with staged(model, output, force=force):
+
+def save_model(
+    model: Model, output: Path, *, force: bool = False, early: EarlyCopies = dict
+) -> Path:
+    with staged(model, output, force=force, early=early):
         return output
 
 
 @contextlib.contextmanager
-def staged(model: Model, output: Path, *, force: bool = False) -> Iterator[Path]:
+def copying_early(model: Model, output: Path | None) -> Iterator[EarlyCopies]:
+    """Copy the checkpoint to beside `output` in the background, while the rewrite is worked out."""
+    if output is None:
+        yield dict
+        return
+    copies: dict[Path, Path] = {}
+
+    def copy(folder: Path) -> None:
+        # Whatever is not copied here is tried again later, and its fault reported then.
+        with contextlib.suppress(OSError):
+            for index, source in enumerate(checkpoint_files(model)):
+                copies[source] = shutil.copyfile(source, folder / str(index))
+
+    def finished() -> Mapping[Path, Path]:
+        thread.join()
+        return copies
+
+    with contextlib.ExitStack() as stack:
+        with _as_output_error(output):
+            folder = stack.enter_context(staging_folder(_anchor(output))) / NEW
+        thread = threading.Thread(target=copy, args=[folder], daemon=True)
+        thread.start()
+        # A refusal or an interruption does not wait for a long copy.
+        stack.callback(thread.join, 1)
+        yield finished
+
+
+@contextlib.contextmanager
+def staged(
+    model: Model, output: Path, *, force: bool = False, early: EarlyCopies = dict
+) -> Iterator[Path]:
     """Write the model beside `output`, yield that path, and move it into place on success."""
     check_output(model, output, force=force)
     target = _real_parent(output)
-    # Missing parents are made last, so that a failure leaves none behind.
-    anchor = next(parent for parent in target.parents if parent.exists())
     with contextlib.ExitStack() as stack:
         with _as_output_error(output):
-            stage = stack.enter_context(staging_folder(anchor))
-            write_model(model, stage / NEW / target.name)
+            stage = stack.enter_context(staging_folder(_anchor(output)))
+            write_model(model, stage / NEW / target.name, early=early)
         yield stage / NEW / target.name
         check_output(model, output, force=force)
         with _as_output_error(output):
@@ -69,7 +104,7 @@ def check_output(model: Model, output: Path, *, force: bool = False) -> None:
             )
 
 
-def write_model(model: Model, path: Path, *, link: bool = False) -> None:
+def write_model(model: Model, path: Path, *, link: bool = False, early: EarlyCopies = dict) -> None:
     """Write to a path that is new. With `link`, weights and assets are linked, not copied."""
     parts = serialized_parts(model)
     if model.kind == "savedmodel":
@@ -81,7 +116,9 @@ def write_model(model: Model, path: Path, *, link: bool = False) -> None:
     for target, source in copies.items():
         if source.is_dir() or source in rewritten:
             continue
-        if not (link and _linked(source, target)):
+        if source in early():
+            early()[source].rename(target)
+        elif not (link and _linked(source, target)):
             shutil.copyfile(source, target)
     with (path / PROTO_NAMES[model.text] if model.kind == "savedmodel" else path).open(
         "wb"
@@ -122,6 +159,11 @@ def _linked(source: Path, target: Path) -> bool:
             make(source.resolve(), target)
             return True
     return False
+
+
+def _anchor(output: Path) -> Path:
+    """The nearest folder that exists. Missing ones are made last, so a failure leaves none."""
+    return next(parent for parent in _real_parent(output).parents if parent.exists())
 
 
 def _real_parent(path: Path) -> Path:

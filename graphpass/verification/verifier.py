@@ -118,14 +118,11 @@ class _Run:
         self.progress(
             f"running both models through {' and '.join(map(LOADER_NAMES.__getitem__, loaders))}"
         )
-        self.rounds.append(rounds.pop("v1")())
-        # These need the trials, and a v2 round may still have some to find.
-        is_complete = not (self.rounds[0].skipped or self.rounds[0].mismatch)
-        compiled = started(self._compiled, now=overlaps and is_complete)
+        early = started(self._compiled_early, now=overlaps)
         self.rounds += (result() for result in rounds.values())
-        if is_complete and formed_clusters(self.unlowered.meta):
+        if formed_clusters(self.unlowered.meta):
             self.progress("giving the clusters to TensorFlow's TPU bridge and to XLA")
-            compiled()
+        compiled = early() if overlaps else []
         if batching_ops(self.after.meta) and not any(one.mismatch for one in self.rounds):
             self.progress("sending concurrent requests")
             self.rounds += [
@@ -136,7 +133,7 @@ class _Run:
             self._mismatch()
             or self._unrun()
             or self._misplaced()
-            or self._uncompilable(compiled())
+            or self._uncompilable(compiled or self._compiled())
             or self._agreement()
         )
 
@@ -225,6 +222,12 @@ class _Run:
         self.checks += placement_checks(self.after.meta, ran)
         failure = _failed_check(self.checks)
         return Verification("different", failure) if failure else None
+
+    def _compiled_early(self) -> list[ClusterCheck]:
+        """Nothing, if the v1 round leaves trials for the v2 round to find."""
+        self.trials.found.wait()
+        is_complete = all(name in self.trials.accepted for name in self.trials.makers)
+        return self._compiled() if is_complete else []
 
     def _compiled(self) -> list[ClusterCheck]:
         trials = [trial for found in self.trials.accepted.values() for trial in found.answers]
