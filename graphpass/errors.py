@@ -1,6 +1,4 @@
-"""The exceptions graphpass raises, and the escaping of model text in what it prints."""
-
-from collections.abc import Iterable
+"""The exceptions that graphpass raises."""
 
 
 class GraphpassError(Exception):
@@ -29,18 +27,3 @@ class NotApplicableError(GraphpassError):
 
 class InternalError(Exception):
     """graphpass broke one of its own invariants; the input is not at fault."""
-
-
-def printable(text: object) -> str:
-    """`text` on one line, with control and invisible characters written as escapes."""
-    plain = str(text)
-    if plain.isprintable():
-        return plain
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in plain)
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    """Names for a message: escaped, separated by commas, and cut after `most`."""
-    items = list(names)
-    shown = ", ".join(map(printable, items[:most])) or "none"
-    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from graphpass.analysis.batch import Reduction, Splitting
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
-from graphpass.analysis.variables import READ_OPS
 from graphpass.ir import Graph, MetaGraph
 from graphpass.schema import dtypes
+from graphpass.schema.families import READ_OPS, VARIABLE_OPS
 
 _KEEP = "; --keep-on-host leaves it outside the batch"
-_SHARED_OPS = READ_OPS | {"VarHandleOp", "VariableV2", "Variable", "_Arg"}
+_SHARED_OPS = READ_OPS | VARIABLE_OPS | {"_Arg"}
 # Where no table can change, these give every request the same answer for the same operands.
 _TABLE_OPS = frozenset({"HashTableV2", "LookupTableSizeV2", "LookupTableFindV2"})
 
@@ -20,7 +20,7 @@ def batching_obstacles(
 ) -> Iterator[str]:
     """Why the clusters cannot be batched. `plain` is how the model divides without batching."""
     placed = {(p.site.graph.name, name) for p in plain for cut in p.cuts for name in cut.home}
-    ops = {node.op for graph in meta.graphs() for node in graph.nodes.values()}
+    ops = {node.op for node in meta.nodes()}
     shared = _SHARED_OPS if any("Mutable" in op for op in ops) else _SHARED_OPS | _TABLE_OPS
     for placement in batched:
         graph, splitting = placement.site.graph, placement.splitting
@@ -36,7 +36,7 @@ def batching_obstacles(
             elif reason and reason.code == "mixes-rows":
                 yield f"{node} mixes the rows of the batch: {reason.detail}{_KEEP}"
             # Index arithmetic that cannot be followed just runs before the batch is formed.
-            elif reason and not dtypes.FLOATS.isdisjoint(graph.output_dtypes(name)):
+            elif reason and not dtypes.FLOATS.isdisjoint(graph.nodes[name].output_dtypes()):
                 yield f"{node} is not seen to treat rows apart: {reason.detail}{_KEEP}"
         varying = _varying(placement, shared)
         for cut in placement.cuts:

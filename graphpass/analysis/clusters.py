@@ -3,15 +3,12 @@
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 
-import networkx as nx
-
 from graphpass.analysis.cost import COPY_OPS, Costs
 from graphpass.analysis.eligibility import constant_closure
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.sites import Site
 from graphpass.analysis.stages import Stages
 from graphpass.ir import Graph, Ref
-from graphpass.ir.view import digraph
 from graphpass.schema import dtypes
 
 
@@ -55,7 +52,7 @@ class Clustering:
         self.site, self.host, self.constants, self.barriers = site, host, constants, barriers
         self.graph = graph = site.graph
         self.position = {name: index for index, name in enumerate(graph.order)}
-        self.stages = Stages(digraph(graph), self._ties())
+        self.stages = Stages(graph, self._ties())
         self.knotted = self._untie()
         live = graph.downstream([*self._seeds(costs), *(ref.node for ref in split)])
         copyable = {n for n in site.demands if n not in host or host[n].code == "outside-function"}
@@ -82,12 +79,12 @@ class Clustering:
             if self.graph.dtype(ref) in (dtypes.VARIANT, dtypes.RESOURCE):
                 host.setdefault(ref.node, Reason("tied", "it is an output"))
         whole: set[str] = set()
-        for knot in self.stages.knots():
+        for knot in self.stages.knots:
             blockers = [n for n in knot if n in host or n not in demands or n in self.barriers]
             if not blockers and len({demands[name] for name in knot}) == 1:
-                whole |= knot
+                whole.update(knot)
                 continue
-            for name in knot & demands.keys():
+            for name in demands.keys() & knot:
                 host.setdefault(name, Reason("tied", min(blockers, default="")))
         return whole
 
@@ -104,16 +101,8 @@ class Clustering:
 
     def islands(self) -> list[list[str]]:
         """The connected groups of placed nodes within each stage."""
-        stages = self.stages.assign(self.placed, self.barriers)
-        joined: nx.Graph[str] = nx.Graph()
-        joined.add_nodes_from(name for name in self.graph.order if name in stages)
-        joined.add_edges_from(
-            (name, consumer)
-            for name, stage in stages.items()
-            for consumer in self.graph.consumers[name]
-            if stages.get(consumer) == stage
-        )
-        return [self._sorted(island) for island in nx.connected_components(joined)]
+        islands = map(self._sorted, self.stages.islands(self.placed, self.barriers))
+        return sorted(islands, key=lambda island: self.position[island[0]])
 
     def demote(self, names: Iterable[str], reason: Reason) -> None:
         for name in names:

@@ -3,7 +3,7 @@
 Each entry was found by compiling the op for v5e.
 """
 
-from graphpass.ir import Node
+from graphpass.ir.op_types import OpTypes
 from graphpass.schema import dtypes
 
 _PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "XlaEinsum")
@@ -23,8 +23,8 @@ _REFUSED: dict[str, frozenset[int]] = {
 }
 
 
-def refused_dtype(node: Node) -> int | None:
-    """A dtype of the node with which its op does not compile for a TPU."""
+def refused_dtype(op: str, types: OpTypes) -> int | None:
+    """A dtype with which the op does not compile for a TPU."""
     # The table constrains only some attributes, so complex128 can slip through as a result.
-    refused = _REFUSED.get(node.op, frozenset()) | {dtypes.COMPLEX128}
-    return next((t for t in (*node.input_dtypes(), *node.output_dtypes()) if t in refused), None)
+    refused = _REFUSED.get(op, frozenset()) | {dtypes.COMPLEX128}
+    return next((t for t in (*types.takes, *types.gives) if t in refused), None)

@@ -1,14 +1,7 @@
 """Which nodes lie inside TF1 control flow, where they may run many times or not at all."""
 
 from graphpass.ir import Graph, Ref
-
-_SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
-_MERGES = frozenset({"Merge", "RefMerge"})
-_ENTERS = frozenset({"Enter", "RefEnter"})
-_EXITS = frozenset({"Exit", "RefExit"})
-CONTROL_FLOW_OPS = (
-    _SWITCHES | _MERGES | _ENTERS | _EXITS | {"NextIteration", "RefNextIteration", "LoopCond"}
-) | {"ControlTrigger"}
+from graphpass.schema.families import ENTER_OPS, EXIT_OPS, MERGE_OPS, SWITCH_OPS
 
 # What must hold for a tensor to be alive: (predicate, branch) pairs, and (frame name, _FRAME).
 _Conditions = frozenset[tuple[Ref | str, int]]
@@ -23,20 +16,17 @@ def inside_control_flow(graph: Graph) -> set[str]:
     one-sided Merge counts as inside. The ops that close a conditional or loop are not inside.
     """
     nodes = graph.nodes
-    if not any(node.op in _SWITCHES or node.op in _ENTERS for node in nodes.values()):
+    if not any(node.op in SWITCH_OPS or node.op in ENTER_OPS for node in nodes.values()):
         return set()
     conditions: dict[str, _Conditions] = {}
     loop_frames: dict[str, str] = {}
 
     def predicate(name: str) -> Ref:
-        ref = nodes[name].inputs[-1]
-        while nodes[ref.node].op == "Identity" and nodes[ref.node].inputs:
-            ref = nodes[ref.node].inputs[0]
-        return ref
+        return graph.copied_from(nodes[name].inputs[-1])
 
     def of(name: str, port: int) -> _Conditions:
         own = conditions[name]
-        switches = nodes[name].op in _SWITCHES and nodes[name].inputs
+        switches = nodes[name].op in SWITCH_OPS and nodes[name].inputs
         if not switches or port == _SOME_BRANCH:
             return own
         # Two of an N-way switch's branches do not cover it, so they never count as 0 and 1.
@@ -47,18 +37,18 @@ def inside_control_flow(graph: Graph) -> set[str]:
         data = [of(ref.node, ref.port) for ref in node.inputs if ref.node in conditions]
         controls = [of(c, _SOME_BRANCH) for c in node.controls if c in conditions]
         found: _Conditions = frozenset().union(*data, *controls)
-        if node.op in _MERGES:
+        if node.op in MERGE_OPS:
             found = _merged(data).union(*controls)
-        elif node.op in _ENTERS:
+        elif node.op in ENTER_OPS:
             found |= {(node.attr("frame_name", ""), _FRAME)}
-        elif node.op in _EXITS and node.inputs:
+        elif node.op in EXIT_OPS and node.inputs:
             # An Exit leaves the frame that the Merge before its Switch entered.
             frame = loop_frames.get(node.inputs[0].node)
             if frame is not None:
                 found -= {(frame, _FRAME), (predicate(node.inputs[0].node), 0)}
-        elif node.op in _SWITCHES and node.inputs:
+        elif node.op in SWITCH_OPS and node.inputs:
             for entered in nodes[node.inputs[0].node].inputs:
-                if nodes[entered.node].op in _ENTERS:
+                if nodes[entered.node].op in ENTER_OPS:
                     loop_frames[name] = nodes[entered.node].attr("frame_name", "")
         conditions[name] = found
     return {name for name, found in conditions.items() if found}

@@ -3,9 +3,9 @@
 import math
 
 from graphpass.analysis.shapes import Dim, Shapes
-from graphpass.analysis.variables import BRANCH_OPS, WHILE_OPS
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.schema import dtypes
+from graphpass.schema.families import BRANCH_OPS, WHILE_OPS
 
 # What stands in for each size that only a request decides, and for a loop's trip count.
 NOMINAL_SIZE = 16

@@ -4,41 +4,29 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphpass.analysis.compiler_gaps import refused_dtype
-from graphpass.analysis.control_flow import CONTROL_FLOW_OPS, inside_control_flow
+from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.op_support import constant_slots, op_obstacle
 from graphpass.analysis.reasons import REASONS, Reason
-from graphpass.analysis.selection import PLACEHOLDER_OPS
 from graphpass.analysis.shapes import Shapes
 from graphpass.analysis.shapes.facts import symbols_in
 from graphpass.analysis.sites import Site
-from graphpass.analysis.variables import (
-    BRANCH_OPS,
-    READ_OPS,
-    REFERENCE_VARIABLE_OPS,
-    WHILE_OPS,
-    bound_inputs,
-)
-from graphpass.devices.clusters import is_tpu_op
+from graphpass.analysis.variables import bound_inputs, is_invariant
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
 from graphpass.ir.limits import MAX_CALL_DEPTH
 from graphpass.schema import dtypes
-from graphpass.schema.kernels import Device, bridge_rejects, constant_inputs, kernel_constraints
-
-# Their result is known at compile time whatever the input holds.
-SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "VariableShape"})
-# XLA pads their results to a bound, which ops further on and the cluster's outputs may not take.
-VALUE_SHAPED_OPS = frozenset(
-    {
-        *("Where", "Unique", "UniqueV2", "DynamicPartition", "ListDiff", "NonMaxSuppressionV3"),
-        *("XlaSetDynamicDimensionSize", "XlaSetBound"),
-    }
+from graphpass.schema.families import (
+    BRANCH_OPS,
+    LAUNCH_OPS,
+    PLACEHOLDER_OPS,
+    READ_OPS,
+    REFERENCE_VARIABLE_OPS,
+    SHAPE_OPS,
+    WHILE_OPS,
+    writes_variable,
 )
-# XLA compiles these to nothing, so a request that the original refuses would pass.
-_CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
-_RANDOM_WORDS = ("Random", "Multinomial", "TruncatedNormal", "Rng", "StochasticCast")
-_WRITE_WORDS = ("Assign", "Apply", "ResourceScatter", "ResourceCountUpTo")
-_NOT_ALONE = ("XlaSpmd", "XlaSharding", "XlaReplicaId", "XlaAllReduce", "XlaReduceScatter", "XlaIf")
-_HANDLE_DTYPES = (dtypes.RESOURCE, dtypes.VARIANT)
+from graphpass.schema.kernels import Device
+
+_HANDLE_DTYPES = frozenset({dtypes.RESOURCE, dtypes.VARIANT})
 
 
 @dataclass(frozen=True)
@@ -86,7 +74,7 @@ def _handle_obstacle(site: Site, node: Node) -> Reason | None:
         dtype = graph.dtype(ref)
         if dtype != dtypes.RESOURCE and not dtypes.is_reference(dtype):
             continue
-        if any(word in node.op for word in _WRITE_WORDS):
+        if writes_variable(node.op):
             return Reason("variable-write")
         if dtypes.is_reference(dtype):
             if node.op == "Identity":
@@ -101,63 +89,6 @@ def _handle_obstacle(site: Site, node: Node) -> Reason | None:
     return None
 
 
-def op_obstacle(node: Node, device: Device) -> Reason | None:
-    """Why `device` cannot run a node that runs no function, going by the node alone."""
-    op = node.op
-    if node.spec is None or not (kernel_constraints("CPU", op) or kernel_constraints(device, op)):
-        return Reason("no-kernel" if node.spec and node.spec.stock else "unknown-op")
-    if op in CONTROL_FLOW_OPS or op.startswith(("TensorArray", "Stack")):
-        return Reason("tf1-control-flow")
-    types = {*node.input_dtypes(), *node.output_dtypes()}
-    if op in _CHECKS:
-        return Reason("side-effect")
-    if dtypes.RESOURCE in types and op not in READ_OPS and op not in ("Identity", "IdentityN"):
-        return Reason("variable-write" if any(word in op for word in _WRITE_WORDS) else "table")
-    if dtypes.STRING in map(dtypes.base, types):
-        return Reason("string")
-    if any(map(dtypes.is_reference, types)):
-        return Reason("variable-write")
-    if any(word in op for word in _RANDOM_WORDS):
-        return Reason("random")
-    if reason := kernel_obstacle(node, device):
-        return reason
-    if device == "TPU" and (dtype := refused_dtype(node)):
-        return Reason("no-kernel", f"{op} with {dtypes.name(dtype)} does not compile for a TPU")
-    if node.spec.stateful and op not in READ_OPS:
-        return Reason("side-effect")
-    if is_tpu_op(op) or op.startswith((*_NOT_ALONE, "_")) or op == "SymbolicGradient":
-        return Reason("no-kernel", f"{op} needs a cluster of its author's making")
-    if op in VALUE_SHAPED_OPS and device == "TPU":
-        return Reason("dynamic-shape", "the size of its result")
-    return None
-
-
-def kernel_obstacle(node: Node, device: Device) -> Reason | None:
-    """Why the kernel table, or for a TPU its bridge, does not admit the node."""
-    kernels = kernel_constraints(device, node.op)
-    if not kernels:
-        return Reason("no-kernel", f"no {device} kernel for {node.op}")
-    if device == "TPU" and bridge_rejects(node.op):
-        return Reason("no-kernel", f"TensorFlow's TPU bridge rejects {node.op}")
-    rejected = []
-    for kernel in kernels:
-        rejected = [
-            f"{attr}={dtypes.name(dtype)}"
-            for attr, allowed in kernel.items()
-            for dtype in _as_tuple(node.attr(attr, ()))
-            if dtype not in allowed
-        ]
-        if not rejected:
-            return None
-    return Reason("no-kernel", f"no {device} kernel for {node.op} with {', '.join(rejected)}")
-
-
-def constant_slots(node: Node) -> list[int]:
-    """The positions of the inputs whose values XLA must know to compile the op."""
-    names = constant_inputs(node.op)
-    return [slot for slot, name in enumerate(node.input_names()) if name in names] if names else []
-
-
 def constant_closure(graph: Graph, refs: Iterable[Ref], known: Collection[str] = ()) -> set[str]:
     """The nodes that compute `refs` from constants, arguments and shapes, less those `known`."""
     found: set[str] = set()
@@ -169,11 +100,6 @@ def constant_closure(graph: Graph, refs: Iterable[Ref], known: Collection[str] =
             if graph.nodes[name].op not in SHAPE_OPS:
                 pending += (ref.node for ref in graph.nodes[name].inputs)
     return found
-
-
-def _as_tuple(value: object) -> tuple[int, ...]:
-    items = value if isinstance(value, tuple) else (value,)
-    return tuple(item for item in items if isinstance(item, int))
 
 
 class _Judge:
@@ -206,7 +132,7 @@ class _Judge:
                 reason = op_obstacle(node, self.device)
                 slots = constant_slots(node) if self.device == "TPU" else []
                 needs = [node.inputs[slot] for slot in slots if slot < len(node.inputs)]
-            if reason is None and any(graph.dtype(ref) == dtypes.UNKNOWN for ref in node.inputs):
+            if reason is None and dtypes.UNKNOWN in map(graph.dtype, node.inputs):
                 reason = Reason("unknown-op", "it takes a tensor from one")
             if reason is None and (dynamic := [ref for ref in needs if ref.node not in static]):
                 reason = Reason("dynamic-shape", f"its operand {dynamic[0]} is not a constant")
@@ -218,7 +144,7 @@ class _Judge:
             foldable = (
                 not runs_functions
                 and node.op not in READ_OPS
-                and not any(dtype in _HANDLE_DTYPES for dtype in graph.output_dtypes(name))
+                and _HANDLE_DTYPES.isdisjoint(node.output_dtypes())
             )
             if node.op in SHAPE_OPS or (foldable and all(r.node in static for r in node.inputs)):
                 static.add(name)
@@ -229,9 +155,9 @@ class _Judge:
     ) -> tuple[Reason | None, list[Ref]]:
         """Judge a call, a loop or a conditional by everything that it may run."""
         bound = bound_inputs(self.meta, node)
-        if bound is None or node.op in ("BatchFunction", "TPUPartitionedCall"):
+        if bound is None or node.op in LAUNCH_OPS:
             return Reason("no-kernel", f"{node.op} runs a function in a way of its own"), []
-        if dtypes.STRING in (*node.input_dtypes(), *node.output_dtypes()):
+        if dtypes.STRING in node.types.dtypes:
             return Reason("string"), []
         needs: list[Ref] = []
         for name in self.meta.callees(node):
@@ -242,7 +168,7 @@ class _Judge:
             if body.obstacle:
                 return Reason("function-body", body.obstacle), []
             for slot in sorted(body.constant_args):
-                if node.op in WHILE_OPS and not self._is_invariant(node, slot):
+                if node.op in WHILE_OPS and not is_invariant(self.meta, node, slot):
                     detail = (
                         f"{function.args[slot]} in {name} changes from one iteration to the next"
                     )
@@ -271,15 +197,6 @@ class _Judge:
                 frozenset(slot for slot, arg in enumerate(function.args) if arg in closure),
             )
         return self.bodies[function.name, shapes]
-
-    def _is_invariant(self, loop: Node, slot: int) -> bool:
-        body = self.meta.functions.get(loop.attr("body"))
-        if body is None or slot >= min(len(body.results), len(body.args)):
-            return False
-        ref = body.results[slot].ref
-        while body.nodes[ref.node].op == "Identity":
-            ref = body.nodes[ref.node].inputs[0]
-        return ref.node == body.args[slot]
 
 
 def _offenders(function: Graph, obstacles: Mapping[str, Reason], most: int = 8) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
 from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_tensor, tensor_shape
+from graphpass.schema.families import BRANCH_OPS, LAUNCH_OPS, VARIABLE_OPS, WHILE_OPS
 
 # A function that calls itself, or calls another twice at each level, unfolds without end.
 MAX_DEPTH = 64
@@ -14,14 +15,13 @@ _MAX_STEPS = 2_000_000
 
 # For ops that run a function on their inputs: how many leading inputs the function does not get.
 _SKIPPED_INPUTS = {
-    **dict.fromkeys(("TPUPartitionedCall", "BatchFunction", "While", "StatelessWhile"), 0),
-    **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), 1),
+    **dict.fromkeys(LAUNCH_OPS | WHILE_OPS, 0),
+    **dict.fromkeys(BRANCH_OPS, 1),
 }
 _COPIES = frozenset(
     {"Identity", "Enter", "RefEnter", "Switch", "RefSwitch", "GuaranteeConst", "StopGradient"}
     | {"ReadVariableOp", "Cast", "Dequantize", "FakeQuantWithMinMaxVars", "TPUReplicatedInput"}
 )
-VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class Frame:
         if node.name not in self._children:
             names: Iterable[str] = ()
             if self.depth < MAX_DEPTH and (node.op in _SKIPPED_INPUTS or self.meta.callee(node)):
-                names = [node.attr("body")] if "While" in node.op else self.meta.callees(node)
+                names = [node.attr("body")] if node.op in WHILE_OPS else self.meta.callees(node)
             graphs = [self.meta.functions[name] for name in names if name in self.meta.functions]
             self._children[node.name] = tuple(
                 Frame(self.meta, graph, self, node, self.depth + 1) for graph in graphs

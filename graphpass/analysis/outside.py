@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from graphpass.analysis.cost import COPY_OPS
-from graphpass.analysis.eligibility import VALUE_SHAPED_OPS
+from graphpass.analysis.op_support import VALUE_SHAPED_OPS
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.shapes import Shapes
 from graphpass.analysis.sites import Site
@@ -28,7 +28,7 @@ def outside_compiled(site: Site, shapes: Shapes, host: Mapping[str, Reason]) -> 
         if name in live
         and name not in host
         and graph.nodes[name].op not in COPY_OPS
-        and not dtypes.FLOATS.isdisjoint(graph.output_dtypes(name))
+        and not dtypes.FLOATS.isdisjoint(graph.nodes[name].output_dtypes())
     ]
     chosen = {
         name
@@ -44,7 +44,7 @@ def outside_compiled(site: Site, shapes: Shapes, host: Mapping[str, Reason]) -> 
         name = pending.pop()
         if name in chosen:
             ends = _string_neighbours(site, graph.nodes[name])
-            is_output = name in fetched and dtypes.STRING in graph.output_dtypes(name)
+            is_output = name in fetched and dtypes.STRING in graph.nodes[name].output_dtypes()
             if is_output or not chosen.issuperset(ends):
                 chosen.remove(name)
                 pending += ends
@@ -56,10 +56,10 @@ def _is_pure(graph: Graph, node: Node) -> bool:
     """Whether it has no state and no function, and its shapes follow from its inputs' shapes."""
     if node.spec is None or node.spec.stateful or node.spec.takes_functions:
         return False
-    types = {*node.input_dtypes(), *node.output_dtypes()}
+    types = node.types.dtypes
     sizing = (
         ref
-        for ref, name in zip(node.inputs, node.input_names(), strict=False)
+        for ref, name in zip(node.inputs, node.types.input_names, strict=False)
         if _SIZING_INPUTS.search(name)
     )
     return (
@@ -72,10 +72,9 @@ def _is_pure(graph: Graph, node: Node) -> bool:
 
 def _has_sized_strings(node: Node, shapes: Shapes) -> bool:
     """The bridge fails on a string of open shape between two ops, whoever wrote them."""
-    if dtypes.STRING not in (*node.input_dtypes(), *node.output_dtypes()):
+    if dtypes.STRING not in node.types.dtypes:
         return True
-    found = (shapes[ref].shape for ref in (*node.inputs, *node.outputs()))
-    return all(s is not None and all(isinstance(size, int) for size in s) for s in found)
+    return all(shapes[ref].full_shape is not None for ref in (*node.inputs, *node.outputs()))
 
 
 def _string_neighbours(site: Site, node: Node) -> list[str]:

@@ -4,8 +4,9 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.ir import Node
+from graphpass.wording import printable
 
 
 class Patterns:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from graphpass.analysis.batch import BatchAxes, Reduction, Rows, Splitting, split_site
 from graphpass.analysis.clusters import Clustering, Cut
 from graphpass.analysis.cost import COPY_OPS, Costs, repeats, transfer_bytes
-from graphpass.analysis.eligibility import SHAPE_OPS, judge_site
+from graphpass.analysis.eligibility import judge_site
 from graphpass.analysis.outside import outside_compiled
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.shapes import Shapes, infer_shapes
@@ -15,6 +15,7 @@ from graphpass.analysis.sites import Site, find_sites, nested_site
 from graphpass.analysis.steering import Steering
 from graphpass.analysis.variables import bound_inputs
 from graphpass.ir import MetaGraph, Ref, Signature
+from graphpass.schema.families import SHAPE_OPS
 from graphpass.schema.kernels import Device
 
 # A host does about this many operations while one byte crosses, and a call costs as much as

@@ -8,7 +8,6 @@ from graphpass.analysis.batch import Reduction
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
 from graphpass.analysis.reasons import REASONS
-from graphpass.analysis.shapes import Shapes
 from graphpass.display import Displayed
 from graphpass.ir import Ref
 from graphpass.ir.attrs import Shape
@@ -104,11 +103,6 @@ class Plan(Displayed):
     batch_sizes: tuple[int, ...] = ()
 
 
-def static_shape(shapes: Shapes, ref: Ref) -> Shape:
-    shape = shapes[ref].shape
-    return None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
-
-
 def describe_placements(
     placements: Sequence[Placement], names: Mapping[Cut, str]
 ) -> tuple[tuple[Cluster, ...], tuple[HostGroup, ...], float]:
@@ -151,7 +145,7 @@ def _cluster(placement: Placement, cut: Cut, name: str, share: float) -> Cluster
     def tensor(ref: Ref) -> Tensor:
         dtype = dtypes.name(dtypes.base(graph.dtype(ref)))
         rows = placement.rows(ref)
-        return Tensor(str(ref), dtype, static_shape(placement.shapes, ref), rows and rows.axis)
+        return Tensor(str(ref), dtype, placement.shapes[ref].sizes, rows and rows.axis)
 
     handles = [ref for ref in cut.inputs if graph.dtype(ref) == dtypes.RESOURCE]
     changes = placement.splitting.changes if placement.splitting else {}

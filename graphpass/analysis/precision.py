@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from graphpass.analysis.batch import Reduction
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.cost import CONTRACTION_OPS
-from graphpass.analysis.eligibility import SHAPE_OPS, kernel_obstacle
+from graphpass.analysis.op_support import kernel_obstacle
 from graphpass.analysis.placement import Placement
-from graphpass.analysis.variables import READ_OPS
 from graphpass.analysis.weights import is_weight, weights_of
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.schema import dtypes
+from graphpass.schema.families import READ_OPS, SHAPE_OPS
 from graphpass.schema.kernels import Device
 
 _MOVING_OPS = frozenset(

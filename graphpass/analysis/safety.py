@@ -220,8 +220,7 @@ class _Scan:
         name = handle.attr("shared_name") or handle.name
         handles = [
             node
-            for other in self.meta.graphs()
-            for node in other.nodes.values()
+            for node in self.meta.nodes()
             if node.op == "VarHandleOp" and (node.attr("shared_name") or node.name) == name
         ]
         users = [graph.nodes[user] for user in graph.consumers[handle.name]]

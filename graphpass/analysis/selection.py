@@ -5,27 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.schema import dtypes
+from graphpass.schema.families import (
+    ASSIGN_OPS,
+    PLACEHOLDER_OPS,
+    SAVER_OPS,
+    TABLE_INIT_OPS,
+    VARIABLE_OPS,
+)
+from graphpass.wording import listed, printable
 
-PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
-SAVER_OPS = frozenset(
-    {
-        *("Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename"),
-        *("ShardedFilespec", "Restore", "RestoreSlice", "RestoreV2"),
-    }
-)
-ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
-TABLE_INIT_OPS = frozenset(
-    {
-        *("InitializeTable", "InitializeTableV2", "InitializeTableFromDataset"),
-        *("InitializeTableFromTextFile", "InitializeTableFromTextFileV2"),
-        *("LookupTableImport", "LookupTableImportV2"),
-    }
-)
-_VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 _INIT_CHECKS = frozenset({"IsVariableInitialized", "VarIsInitializedOp"})
 
 
@@ -37,6 +29,11 @@ class Selection:
     signatures: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the user chose among what one MetaGraph computes."""
+        return bool(self.signatures or self.inputs or self.outputs)
 
 
 def select(model: Model, selection: Selection) -> tuple[MetaGraph, tuple[Signature, ...]]:
@@ -114,9 +111,7 @@ def housekeeping(meta: MetaGraph) -> set[str]:
             if not read and name not in from_requests:
                 roots.append(name)
         elif meta.callees(node) and any(
-            inner.op in SAVER_OPS
-            for function in meta.functions_under([node])
-            for inner in meta.functions[function].nodes.values()
+            inner.op in SAVER_OPS for inner in meta.nodes_under([node])
         ):
             roots.append(name)
     return graph.downstream(roots)
@@ -139,7 +134,7 @@ def default_outputs(meta: MetaGraph) -> list[Ref]:
             node = graph.nodes[node.inputs[0].node]
             if node.op in PLACEHOLDER_OPS:
                 return False
-        return node.op in _VARIABLE_OPS or (not node.inputs and node.op != "NoOp")
+        return node.op in VARIABLE_OPS or (not node.inputs and node.op != "NoOp")
 
     sinks = [node for node in sinks if not is_idle(node.name)] or sinks
     # An unused Switch is left over from a conditional, and one of its outputs is always dead.

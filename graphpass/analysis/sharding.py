@@ -7,8 +7,9 @@ from graphpass.analysis.clusters import Cut
 from graphpass.analysis.patterns import Patterns
 from graphpass.analysis.placement import Placement
 from graphpass.analysis.weights import Weight, weights_of
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.schema import dtypes
+from graphpass.wording import printable
 
 # Below this, the exchange between cores costs more than the memory is worth.
 LARGE_WEIGHT_BYTES = 2**18

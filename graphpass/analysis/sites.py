@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.selection import PLACEHOLDER_OPS, declared_shape, housekeeping
+from graphpass.analysis.selection import declared_shape, housekeeping
 from graphpass.analysis.shapes import Fact, Shapes
 from graphpass.analysis.variables import bound_inputs, read_only_variables
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.edit import rewired
 from graphpass.ir.inline import inline_calls
 from graphpass.schema import dtypes
+from graphpass.schema.families import PLACEHOLDER_OPS
 
 _MAX_FEEDS_TOLD_APART = 64
 
@@ -92,7 +93,7 @@ def find_sites(
 
 def serving_nodes(meta: MetaGraph, chosen: Sequence[Signature]) -> set[str]:
     """The top-level nodes that a request may run; without signatures, all but housekeeping."""
-    needed = (_needed(meta.graph, s) for s in (*meta.signatures.values(), *chosen))
+    needed = (meta.graph.run_by(s) for s in (*meta.signatures.values(), *chosen))
     others = () if meta.signatures else meta.graph.nodes.keys() - housekeeping(meta)
     return set(others).union(*needed)
 
@@ -117,14 +118,9 @@ def nested_site(meta: MetaGraph, site: Site, node: Node, function: str, shapes: 
     )
 
 
-def _needed(graph: Graph, signature: Signature) -> set[str]:
-    fed = set(signature.fed)
-    return graph.upstream((ref.node for ref in signature.fetched if ref not in fed), fed)
-
-
 def _call_behind(meta: MetaGraph, signature: Signature, function: str) -> tuple[Ref, ...] | None:
     """The inputs of the one call that is all the top-level graph does for a signature."""
-    nodes = [meta.graph.nodes[name] for name in _needed(meta.graph, signature)]
+    nodes = [meta.graph.nodes[name] for name in meta.graph.run_by(signature)]
     working = [node for node in nodes if node.inputs]
     callee = meta.callee(working[0]) if len(working) == 1 else None
     fits = callee and callee.name == function and len(callee.args) == len(working[0].inputs)
@@ -270,7 +266,7 @@ def _top_site(
     top = meta.graph
     # A tensor that any signature feeds must stay where it is, chosen or not.
     fed = frozenset(ref for signature in every for ref in signature.fed)
-    needed = set().union(*(_needed(top, signature) for signature in chosen))
+    needed = set().union(*(top.run_by(signature) for signature in chosen))
     fixed = inside_control_flow(top) | {ref.node for ref in fed}
     graph, stacks = inline_calls(
         meta,
@@ -278,14 +274,14 @@ def _top_site(
         lambda call: call.name in needed and call.name not in fixed,
         named_nodes(meta, every),
     )
-    needed = set().union(*(_needed(graph, signature) for signature in chosen))
+    needed = set().union(*(graph.run_by(signature) for signature in chosen))
     graph, _ = _without_idle_waits(graph, needed, frozenset(read_only) - {r.node for r in fed})
 
     requests = [part for signature in chosen for part in _by_feeds(graph, signature)]
     demands: dict[str, int] = {}
     for bit, request in enumerate([*requests, *bystanders]):
         placeholders = (r.node for r in request.fed if graph.nodes[r.node].op in PLACEHOLDER_OPS)
-        for name in (*_needed(graph, request), *placeholders):
+        for name in (*graph.run_by(request), *placeholders):
             if bit < len(requests) or name in demands:
                 demands[name] = demands.get(name, 0) | 1 << bit
 

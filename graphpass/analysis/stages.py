@@ -5,47 +5,105 @@ one stage can run as one call: a path between two of them never passes the host,
 have raised the stage.
 """
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import networkx as nx
 
+from graphpass.ir import Graph
+from graphpass.schema.families import NEXT_ITERATION_OPS
+
 
 class Stages:
-    """Stages over one dependency graph, for any choice of eligible nodes.
+    """Stages over one graph, for any choice of eligible nodes.
 
-    A TF1 loop counts as one vertex. So do the two ends of each pair in `ties`, which cannot be
-    parted, together with whatever lies between them.
+    Each of the `knots` goes to one place whole. A TF1 loop is one. So are the two ends of each
+    pair in `ties`, which cannot be parted, together with whatever lies between them.
     """
 
-    def __init__(
-        self, dependencies: "nx.DiGraph[str]", ties: Iterable[tuple[str, str]] = ()
-    ) -> None:
-        """`dependencies` is taken over, and gains an edge against each tie."""
-        dependencies.add_edges_from((second, first) for first, second in ties)
-        condensed = nx.condensation(dependencies)
-        order = list(nx.topological_sort(condensed))
-        self._vertices = [
-            (vertex, condensed.nodes[vertex]["members"], list(condensed.pred[vertex]))
-            for vertex in order
-        ]
-
-    def knots(self) -> list[set[str]]:
-        """The groups of several nodes that go to one place together."""
-        return [members for _, members, _ in self._vertices if len(members) > 1]
+    def __init__(self, graph: Graph, ties: Iterable[tuple[str, str]] = ()) -> None:
+        self._graph = graph
+        self.knots = _knots(graph, [(second, first) for first, second in ties])
+        self._knot_of = {name: knot for knot in self.knots for name in knot}
+        self._order = list(self._knots_together()) if self.knots else graph.order
 
     def assign(self, eligible: Collection[str], barriers: Collection[str] = ()) -> dict[str, int]:
-        """The stage of each eligible node whose whole knot is eligible.
+        """The stage of each eligible node whose whole knot is eligible, producers first.
 
         The result of a node in `barriers` passes through the host before anything uses it.
         """
-        stages: dict[str, int] = {}
-        # For each vertex: the earliest stage of a consumer on the device, and of one on the host.
-        earliest: dict[int, tuple[int, int]] = {}
-        for vertex, members, before in self._vertices:
-            placed = all(name in eligible for name in members)
-            stage = max((earliest[other][not placed] for other in before), default=0)
-            leaves = placed and any(name in barriers for name in members)
-            earliest[vertex] = (stage + leaves, stage + placed)
-            if placed:
-                stages.update(dict.fromkeys(members, stage))
+        nodes, stages = self._graph.nodes, dict[str, int]()
+        # For each node: the earliest stage of a consumer on the device, and of one on the host.
+        earliest: dict[str, tuple[int, int]] = {}
+        for first in self._order:
+            members, stage = self._members(first), 0
+            placed = all(map(eligible.__contains__, members))
+            for name in members:
+                for other in nodes[name].predecessors():
+                    if (found := earliest.get(other)) and found[not placed] > stage:
+                        stage = found[not placed]
+            leaves = placed and bool(barriers) and any(map(barriers.__contains__, members))
+            for name in members:
+                earliest[name] = (stage + leaves, stage + placed)
+                if placed:
+                    stages[name] = stage
         return stages
+
+    def islands(self, eligible: Collection[str], barriers: Collection[str] = ()) -> list[set[str]]:
+        """The connected groups of eligible nodes within each stage."""
+        stages = self.assign(eligible, barriers)
+        # A node joins the piece of its first input, so networkx sees only where pieces meet.
+        pieces: dict[str, list[str]] = {}
+        piece_of: dict[str, str] = {}
+        meeting: nx.Graph[str] = nx.Graph()
+        for name, stage in stages.items():
+            near = [n for n in self._graph.nodes[name].predecessors() if stages.get(n) == stage]
+            own = piece_of[name] = piece_of.get(near[0], name) if near else name
+            pieces.setdefault(own, []).append(name)
+            for other in near:
+                if (piece := piece_of.get(other, other)) != own:
+                    meeting.add_edge(own, piece)
+        meeting.add_nodes_from(pieces)
+        # A loop's last node is named before it has a piece.
+        meeting.add_edges_from([(name, piece_of[name]) for name in meeting if name not in pieces])
+        return [
+            {name for piece in joined for name in pieces.get(piece, ())}
+            for joined in nx.connected_components(meeting)
+        ]
+
+    def _members(self, name: str) -> Sequence[str]:
+        return self._knot_of.get(name) or (name,)
+
+    def _knots_together(self) -> Iterator[str]:
+        """One node for each knot, and every other node, producers first."""
+        graph = self._graph
+        heads = {name: knot[0] for name, knot in self._knot_of.items()}
+        after: dict[str, list[str]] = {}
+        for name, consumers in graph.consumers.items():
+            head = heads.get(name, name)
+            others = (heads.get(consumer, consumer) for consumer in consumers)
+            after.setdefault(head, []).extend(other for other in others if other != head)
+        waiting = Counter(other for others in after.values() for other in others)
+        ready = [head for head in after if not waiting[head]]
+        for head in ready:
+            yield head
+            for other in after[head]:
+                waiting[other] -= 1
+                if not waiting[other]:
+                    ready.append(other)
+
+
+def _knots(graph: Graph, backward: list[tuple[str, str]]) -> list[list[str]]:
+    """The cycles that these edges and TF1 loops close, each in the order of the graph."""
+    loops = [name for name, node in graph.nodes.items() if node.op in NEXT_ITERATION_OPS]
+    backward += ((name, merge) for name in loops for merge in graph.consumers[name])
+    among = graph.downstream(end for _, end in backward) & graph.upstream(s for s, _ in backward)
+    view: nx.DiGraph[str] = nx.DiGraph()
+    view.add_edges_from((n, user) for n in among for user in graph.consumers[n] if user in among)
+    view.add_edges_from(backward)
+    components = nx.strongly_connected_components(view)
+    numbers = {name: n for n, found in enumerate(components) if len(found) > 1 for name in found}
+    knots: dict[int, list[str]] = {}
+    for name in filter(numbers.__contains__, graph.order) if numbers else ():
+        knots.setdefault(numbers[name], []).append(name)
+    return list(knots.values())

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from graphpass.analysis.patterns import Patterns
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.sites import Site
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
+from graphpass.wording import listed, printable
 
 
 class Steering:
@@ -26,10 +27,7 @@ class Steering:
         inside = not self.functions or not self.functions.isdisjoint(site.path)
         for name in site.demands if self._patterns or not inside else ():
             node = site.graph.nodes[name]
-            bodies = (meta.functions[f].nodes.values() for f in meta.functions_under([node]))
-            within = [
-                inner.name for body in bodies for inner in body if self._patterns.of_node(inner)
-            ]
+            within = [n.name for n in meta.nodes_under([node]) if self._patterns.of_node(n)]
             if (pattern := self._patterns.of_node(node)) is not None:
                 yield name, Reason("kept-on-host", pattern)
             elif within:

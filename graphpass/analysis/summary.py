@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphpass.analysis.selection import Selection, select_signatures
-from graphpass.analysis.variables import REFERENCE_VARIABLE_OPS
 from graphpass.analysis.wiring import partitioned_calls
 from graphpass.devices.clusters import TpuCluster, tpu_clusters
 from graphpass.devices.metadata import ReplicateMetadata
@@ -17,6 +16,7 @@ from graphpass.ir import Graph, MetaGraph, Model, Node, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.schema import dtypes
+from graphpass.schema.families import VARIABLE_OPS
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,12 @@ def summarise(model: Model, selection: Selection) -> Inspection:
 
 def _metagraph(model: Model, meta: MetaGraph, selection: Selection) -> MetaGraphSummary:
     nodes = [node for graph in meta.graphs() for node in _body(graph)]
-    narrowed = selection.signatures or selection.inputs or selection.outputs
     signatures = (
         tuple(meta.signatures.values())
-        if meta.signatures and not narrowed
+        if meta.signatures and not selection.narrows
         else select_signatures(model, meta, selection)
     )
-    variable_ops = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
-    variables = [node for node in meta.graph.nodes.values() if node.op in variable_ops]
+    variables = [node for node in meta.graph.nodes.values() if node.op in VARIABLE_OPS]
     constants = [tensor for tensor in map(constant_tensor, nodes) if tensor is not None]
     versions, aliases = meta.graph_source.versions, meta.aliases
     unknown = {n.op for n in nodes if n.op not in meta.functions and not (n.spec and n.spec.stock)}

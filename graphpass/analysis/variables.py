@@ -1,4 +1,4 @@
-"""Which variables a request may write."""
+"""Where variables' handles go, and which variables a request may write."""
 
 from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
@@ -6,13 +6,9 @@ from functools import cache
 
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.schema import dtypes
+from graphpass.schema.families import BRANCH_OPS, LAUNCH_OPS, READ_OPS, VARIABLE_OPS, WHILE_OPS
 
-READ_OPS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
-REFERENCE_VARIABLE_OPS = frozenset({"Variable", "VariableV2"})
-WHILE_OPS = frozenset({"While", "StatelessWhile"})
-BRANCH_OPS = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
-
-_BINDING_OPS = WHILE_OPS | BRANCH_OPS | {"TPUPartitionedCall", "BatchFunction"}
+_BINDING_OPS = WHILE_OPS | BRANCH_OPS | LAUNCH_OPS
 _HARMLESS = READ_OPS | {"VarIsInitializedOp", "DisableCopyOnRead", "IsVariableInitialized"}
 _FORWARDING = frozenset(
     {"Identity", "IdentityN", "Switch", "Merge", "Enter", "Exit", "NextIteration", "StopGradient"}
@@ -28,6 +24,19 @@ def bound_inputs(meta: MetaGraph, node: Node) -> tuple[Ref, ...] | None:
     return node.inputs if node.op in _BINDING_OPS or meta.callee(node) is not None else None
 
 
+def is_invariant(meta: MetaGraph, loop: Node, slot: int) -> bool:
+    """Whether a loop's body hands one of its variables on unchanged."""
+    body = meta.functions.get(loop.attr("body"))
+    if body is None or slot >= min(len(body.args), len(body.results)):
+        return False
+    return body.copied_from(body.results[slot].ref).node == body.args[slot]
+
+
+def resource_name(node: Node) -> tuple[str, str]:
+    """Handles with one container and shared name are one resource, wherever they stand."""
+    return str(node.attr("container", "")), str(node.attr("shared_name") or node.name)
+
+
 def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
     """The top-level variables, of either kind, that no node in `running` can write.
 
@@ -40,12 +49,12 @@ def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
         for name in meta.functions_under(top.nodes[name] for name in running)
     ]
     written = {
-        _identity(node)
+        resource_name(node)
         for graph, active in scopes
         for node in _variables(graph)
         if node.name in active and uses.trace(graph, Ref(node.name), active) != frozenset()
     }
-    return {node.name for node in _variables(top) if _identity(node) not in written}
+    return {node.name for node in _variables(top) if resource_name(node) not in written}
 
 
 def variable_writers(meta: MetaGraph, serving: Collection[str]) -> list[str]:
@@ -73,13 +82,7 @@ class _Except:
 
 
 def _variables(graph: Graph) -> Iterable[Node]:
-    ops = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
-    return (node for node in graph.nodes.values() if node.op in ops)
-
-
-def _identity(node: Node) -> tuple[str, str]:
-    """Nodes with one shared name are one variable, in whichever function they stand."""
-    return node.attr("container"), node.attr("shared_name") or node.name
+    return (node for node in graph.nodes.values() if node.op in VARIABLE_OPS)
 
 
 def _positions(refs: Iterable[Ref]) -> dict[Ref, list[int]]:

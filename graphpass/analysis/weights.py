@@ -35,17 +35,16 @@ def weights_of(placement: Placement, cut: Cut) -> list[Weight]:
             shape,
         )
         for ref in (*(ref for ref in cut.inputs if ref.node in site.variables), *constants)
-        if (shape := weight_shape(placement, ref)) is not None
+        if (shape := known_shape(placement, ref)) is not None
     ]
 
 
-def weight_shape(placement: Placement, ref: Ref) -> tuple[int, ...] | None:
+def known_shape(placement: Placement, ref: Ref) -> tuple[int, ...] | None:
     """The shape of a tensor, or of the variable behind a handle, if every size is known."""
     fact = placement.shapes[ref]
     is_handle = placement.site.graph.dtype(ref) == dtypes.RESOURCE
-    shape = (fact.element and fact.element.shape) if is_handle else fact.shape
-    sizes = tuple(size for size in shape or () if isinstance(size, int))
-    return sizes if sizes == shape else None
+    held = fact.element if is_handle else fact
+    return held.full_shape if held else None
 
 
 def is_weight(site: Site, ref: Ref) -> bool:

@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Iterator
 
 from graphpass.analysis.flow import Frame, Tensor, Use, walk
-from graphpass.devices.clusters import TpuCluster, cluster_of, clusters_in, is_tpu_op, tpu_clusters
+from graphpass.devices.clusters import (
+    OUTSIDE_ATTR,
+    TpuCluster,
+    cluster_of,
+    clusters_in,
+    is_tpu_op,
+    tpu_clusters,
+)
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
+from graphpass.schema.families import writes_variable
 
-WRITE_OPS = (
-    *("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter"),
-    *("ResourceCountUpTo", "ResourceStridedSliceAssign"),
-)
 _HANDLE_COPIES = frozenset({"Identity", "IdentityN", "Switch", "Enter", "TPUReplicatedInput"})
 _EXITS = ("TPUReplicatedOutput", "TPUPartitionedOutput")
 _COORDINATES = 4
@@ -49,7 +53,7 @@ def launch_faults(meta: MetaGraph, cluster: TpuCluster) -> Iterator[str]:
 
 def formed_clusters(meta: MetaGraph) -> list[TpuCluster]:
     """The clusters of a TPU model. In a model with no TPU op, a cluster's mark means nothing."""
-    has_tpu_op = any(is_tpu_op(n.op) for graph in meta.graphs() for n in graph.nodes.values())
+    has_tpu_op = any(is_tpu_op(n.op) for n in meta.nodes())
     return tpu_clusters(meta) if has_tpu_op else []
 
 
@@ -73,7 +77,7 @@ def partitioned_calls(meta: MetaGraph, cluster: TpuCluster) -> list[tuple[Graph,
 def edge_faults(cluster: TpuCluster) -> Iterator[tuple[str, str]]:
     """The edges that may not cross the cluster's rim, each as a node and a clause."""
     nodes, members = cluster.graph.nodes, set(cluster.members)
-    on_tpu = {name for name in members if "_xla_outside_compilation" not in nodes[name].attrs}
+    on_tpu = {name for name in members if OUTSIDE_ATTR not in nodes[name].attrs}
     leaving = [result.ref for result in cluster.graph.results]
     for name, node in nodes.items():
         if name not in members and not node.op.startswith(_EXITS):
@@ -106,7 +110,7 @@ def resource_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> I
             if any(u.frame.graph is cluster.graph and cluster_of(u.node) for u in uses):
                 if node.op != "VarHandleOp":
                     yield f"it is given {name}, a {node.op}; only variables can cross"
-                elif any(use.node.op.startswith(WRITE_OPS) for use in uses):
+                elif any(writes_variable(use.node.op) for use in uses):
                     yield f"it holds its own copy of {name}, a variable that a signature writes"
 
 

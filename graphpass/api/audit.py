@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from graphpass.api.keywords import Names, OptionalPath, comma_separated, selection_of
 from graphpass.api.load import ModelSource
-from graphpass.errors import ModelError, OptionError, listed, printable
+from graphpass.errors import ModelError, OptionError
 from graphpass.io.read import read_model
 from graphpass.rules import baseline as baselines
 from graphpass.rules.engine import examine
@@ -17,6 +17,7 @@ from graphpass.rules.registry import Choice, chosen_checks
 from graphpass.rules.rule import SEVERITIES, Check
 from graphpass.rules.settings import Settings, nearest_settings, read_settings
 from graphpass.schema.releases import releases
+from graphpass.wording import listed, printable
 
 if TYPE_CHECKING:
     from graphpass.devices.topology import Topology

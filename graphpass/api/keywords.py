@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from graphpass.analysis.selection import Selection
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
+from graphpass.wording import printable
 
 Names: TypeAlias = str | Iterable[str] | None
 Sizes: TypeAlias = str | int | Iterable[int]

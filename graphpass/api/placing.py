@@ -18,10 +18,11 @@ from graphpass.api.keywords import (
 from graphpass.conversion.batching import Batching
 from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.converter_options import converter_choices
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.io.text import read_text
 from graphpass.io.text_fields import Fields
 from graphpass.ir import Model
+from graphpass.wording import printable
 
 _BATCH_KEYWORDS = {
     "batch_timeout_micros": "timeout_micros",

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphpass.conversion.convert import Draft
-from graphpass.errors import OutputError, printable
+from graphpass.errors import OutputError
 from graphpass.ir import Model
 from graphpass.matching import diff_models
 from graphpass.pictures.picture import check_picture_path
 from graphpass.pictures.report import conversion_report, transformation_report
+from graphpass.wording import printable
 
 if TYPE_CHECKING:
     from graphpass.api.convert import Conversion

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from graphpass.errors import GraphpassError, NotApplicableError, printable
+from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.io.read import read_model
 from graphpass.io.write import EarlyCopies, staged
 from graphpass.ir import Model
 from graphpass.rules.engine import examine, introduced_errors
 from graphpass.rules.findings import Audit
 from graphpass.verification import Verification
+from graphpass.wording import printable
 
 _MISMATCH = "--keep-on-host leaves a node out of the clusters"
 _NARROWED = "--keep-float32 keeps a node precise, and --feed tests with real data"

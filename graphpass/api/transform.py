@@ -12,20 +12,22 @@ from graphpass.api.load import ModelSource, load
 from graphpass.api.rewriting import VerificationError, audited, pending
 from graphpass.api.verify import verify_options
 from graphpass.display import Displayed
-from graphpass.errors import OptionError, listed
+from graphpass.errors import OptionError
 from graphpass.io.shards import require_shards
 from graphpass.io.write import check_output
 from graphpass.ir import Model
+from graphpass.ir.edit import alone
 from graphpass.rules.findings import Audit
 from graphpass.runtime import warm_up
 from graphpass.schema import dtypes
 from graphpass.transforms.job import Job
-from graphpass.transforms.records import alone, put_back
+from graphpass.transforms.records import put_back
 from graphpass.transforms.registry import step_of
 from graphpass.transforms.running import run_step
 from graphpass.verification import DEFAULT_TIMEOUT, Verification, VerifyOptions
 from graphpass.verification.tolerance import FLOAT16_RTOL
 from graphpass.verification.verifier import verify_models
+from graphpass.wording import listed
 
 if TYPE_CHECKING:
     from graphpass.matching import Diff
@@ -122,14 +124,13 @@ def transform(
 
         check_report(Path(report), source, path)
     meta, chosen = select(source, selection)
-    narrowed = bool(selection.signatures or selection.inputs or selection.outputs)
     current = start = alone(source, meta)
     results: list[PassResult] = []
     mended = None
     for step in steps:
         if progress is not None:
             progress(f"running {step.name}")
-        outcome = run_step(step, Job(current, chosen, narrowed, timeout))
+        outcome = run_step(step, Job(current, chosen, selection.narrows, timeout))
         results.append(PassResult(step.name, outcome.model is not current, *outcome[1:]))
         current = outcome.model
         if results[-1].changed and step.built_in and step.name in _MENDING:

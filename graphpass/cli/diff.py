@@ -8,7 +8,7 @@ import graphpass
 from graphpass.cli import options
 from graphpass.cli.draw import viewing
 from graphpass.cli.reporting import finish, reported
-from graphpass.errors import printable
+from graphpass.wording import printable
 
 
 @click.command("diff")

@@ -7,7 +7,8 @@ import click
 import graphpass
 from graphpass.cli import options
 from graphpass.cli.reporting import finish, reported
-from graphpass.render.words import counted, joined
+from graphpass.render.text import joined
+from graphpass.wording import counted
 
 
 @click.command("lower")

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import click
 
-from graphpass.errors import GraphpassError, printable
+from graphpass.errors import GraphpassError
+from graphpass.wording import printable
 
 
 def finish(result: Any, style: str, text: Callable[[Any], str], status: int = 0) -> NoReturn:

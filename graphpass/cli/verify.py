@@ -7,7 +7,7 @@ import click
 import graphpass
 from graphpass.cli import options
 from graphpass.cli.reporting import finish, reported
-from graphpass.errors import printable
+from graphpass.wording import printable
 
 _STATUS = {"equal": 0, "weak": 0, "different": 1, "not-run": 2}
 

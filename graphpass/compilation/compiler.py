@@ -4,19 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from graphpass.analysis.wiring import formed_clusters
-from graphpass.compilation.programs import Programs, nodes_of
+from graphpass.compilation.programs import Programs
 from graphpass.compilation.requests import Requests
 from graphpass.compilation.result import Compilation, MaxBatch, Program, Status
 from graphpass.compilation.signature import SignatureCompiler
-from graphpass.devices.clusters import TpuCluster
+from graphpass.devices.clusters import TpuCluster, cluster_nodes
 from graphpass.devices.topology import Topology
-from graphpass.errors import GraphpassError, OptionError, listed, printable
+from graphpass.errors import GraphpassError, OptionError
 from graphpass.ir import MetaGraph, Model
 from graphpass.runtime import ChildError, warm_up
 from graphpass.runtime.tpu import Target, TpuCompiler, is_installed
+from graphpass.schema.families import WHILE_OPS
 from graphpass.verification import given, sides
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.subject import Subject
+from graphpass.wording import listed, printable
 
 DEFAULT_TIMEOUT = 900.0
 
@@ -143,4 +145,4 @@ def _warnings(
 
 
 def _has_loop(meta: MetaGraph, cluster: TpuCluster) -> bool:
-    return any(n.op in ("While", "StatelessWhile", "XlaWhile") for n in nodes_of(meta, cluster))
+    return any(n.op in WHILE_OPS | {"XlaWhile"} for n in cluster_nodes(meta, cluster))

@@ -114,18 +114,13 @@ def _inside(shapes: Shapes, call: Node, inner: Frame) -> Shapes:
 def _operand(tensor: Tensor, fact: Fact) -> Operand:
     dtype = dtypes.base(tensor.frame.graph.dtype(tensor.ref))
     if dtype != dtypes.RESOURCE:
-        return Operand(dtypes.name(dtype), _concrete(fact), dtype == dtypes.VARIANT)
+        return Operand(dtypes.name(dtype), fact.full_shape, dtype == dtypes.VARIANT)
     variable = source(tensor).node
     if variable.op != "VarHandleOp":
         return Operand("resource", None, True)
     return Operand(
-        dtypes.name(variable.attr("dtype")), _concrete(Fact(variable.attr("shape"))), True
+        dtypes.name(variable.attr("dtype")), Fact(variable.attr("shape")).full_shape, True
     )
-
-
-def _concrete(fact: Fact) -> tuple[int, ...] | None:
-    sizes = tuple(size for size in fact.shape or () if isinstance(size, int))
-    return sizes if sizes == fact.shape else None
 
 
 def _path(frame: Frame) -> Iterator[tuple[str, str]]:

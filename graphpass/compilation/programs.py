@@ -9,7 +9,7 @@ from graphpass.compilation import diagnosis
 from graphpass.compilation.launches import Launch
 from graphpass.compilation.result import Program, in_binary_units
 from graphpass.compilation.target import placement
-from graphpass.devices.clusters import TpuCluster
+from graphpass.devices.clusters import TpuCluster, cluster_nodes
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.topology import Topology
 from graphpass.errors import OptionError
@@ -60,7 +60,7 @@ class Programs:
             return replace(program, node=cluster.metadata.name, problem=str(error))
         program = replace(program, device_ids=devices)
         if refusal := self._bridge_refusal(cluster, sum(map(len, devices))):
-            return _refused(program, refusal, nodes_of(self.meta, cluster))
+            return _refused(program, refusal, cluster_nodes(self.meta, cluster))
         meta, cluster = _with_stock_ops(self.meta, cluster)
         if obstacle := xla_obstacle(meta, cluster) or _obstacle(launch, metadata):
             return replace(program, status="not-checked", problem=obstacle)
@@ -122,14 +122,6 @@ class Programs:
         return replace(program, status="too-large", problem=problem)
 
 
-def nodes_of(meta: MetaGraph, cluster: TpuCluster) -> list[Node]:
-    """The cluster's nodes, and those of the functions that they run."""
-    nodes = [cluster.graph.nodes[name] for name in cluster.members]
-    return nodes + [
-        n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()
-    ]
-
-
 def _obstacle(launch: Launch, metadata: ReplicateMetadata) -> str | None:
     if metadata.num_cores_per_replica > 1 and not metadata.use_spmd_for_xla_partitioning:
         return "it has a program for each core, which only TensorFlow's TPU runtime can compile"
@@ -157,9 +149,5 @@ def _with_stock_ops(meta: MetaGraph, cluster: TpuCluster) -> tuple[MetaGraph, Tp
         attrs = {"T": node.attr("T"), "reduce_op": "Add", "mode": "CrossReplica"}
         return make_node(node.name, "XlaAllReduce", node.inputs, controls=node.controls, **attrs)
 
-    meta = meta.with_graphs(
-        graph.with_nodes(map(stock, graph.nodes.values()))
-        for graph in meta.graphs()
-        if any(node.op == "CrossReplicaSum" for node in graph.nodes.values())
-    )
+    meta = meta.with_each_node(stock)
     return meta, replace(cluster, graph=meta.functions.get(cluster.graph.name, meta.graph))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphpass.errors import GraphpassError, NotApplicableError, printable
+from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.runtime import ChildError, Value
 from graphpass.verification.batches import without_batching
 from graphpass.verification.feeds import FeedMaker
@@ -15,6 +15,7 @@ from graphpass.verification.options import VerifyOptions
 from graphpass.verification.ports import Entry, Feed
 from graphpass.verification.search import Trial, find_trials
 from graphpass.verification.subject import Subject, loaded, require_harmless, runnable
+from graphpass.wording import printable
 
 InputShapes: TypeAlias = Mapping[str, tuple[int, ...]]
 

@@ -19,7 +19,7 @@ from graphpass.conversion.tpu_replicas import call_on_tpu_replicas
 from graphpass.conversion.tpu_serving import call_on_tpu
 from graphpass.io.read import checkpoint_files
 from graphpass.io.serialize import serialized_parts
-from graphpass.ir import MetaGraph, Model, Node
+from graphpass.ir import MetaGraph, Model
 
 _GPU = re.compile(r"(^|/)(device:)?(xla_)?gpu(:|/|$)", re.IGNORECASE)
 
@@ -39,15 +39,7 @@ def apply_conversion(draft: Draft) -> Model:
 
 def _without_gpu_pins(meta: MetaGraph) -> MetaGraph:
     """A TPU's host has no GPU, and without soft placement one such pin fails the whole load."""
-
-    def is_pinned(node: Node) -> bool:
-        return _GPU.search(node.device) is not None
-
-    return meta.with_graphs(
-        graph.with_nodes(replace(n, device="") if is_pinned(n) else n for n in graph.nodes.values())
-        for graph in meta.graphs()
-        if any(map(is_pinned, graph.nodes.values()))
-    )
+    return meta.with_each_node(lambda n: replace(n, device="") if _GPU.search(n.device) else n)
 
 
 @dataclass

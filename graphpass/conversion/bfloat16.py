@@ -7,12 +7,13 @@ from graphpass.analysis.precision import Narrowing, retyped
 from graphpass.conversion.mirrors import Mirrors
 from graphpass.conversion.outline import Call, Caller, CallSite
 from graphpass.devices.clusters import CLUSTER_ATTR
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.ir import Graph, MetaGraph, Node, Ref, make_node
 from graphpass.ir.edit import Names, with_functions_renamed
 from graphpass.ir.tensors import constant_tensor, tensor_array
 from graphpass.schema.dtypes import BFLOAT16, FLOAT32
 from graphpass.schema.messages import TensorProto
+from graphpass.wording import printable
 
 _LARGEST_FINITE = float.fromhex("0x1.fep127")
 _QUIET_NAN = 0x7FC0

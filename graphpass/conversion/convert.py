@@ -19,11 +19,12 @@ from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.tpu_replicas import ALL_REDUCE_DTYPES
 from graphpass.devices.clusters import is_tpu_op, uses_tpu
 from graphpass.devices.hosts import replica_calls
-from graphpass.errors import ModelError, NotApplicableError, OptionError, listed, printable
+from graphpass.errors import ModelError, NotApplicableError, OptionError
 from graphpass.ir import MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import Names
 from graphpass.ir.validate import call_faults
 from graphpass.schema.kernels import Device
+from graphpass.wording import listed, printable
 
 # These reasons say what a node is, not what went against it.
 _GIVEN = ("input", "captured", "no-input", "variable")

@@ -14,7 +14,8 @@ from graphpass.devices.assignment import assign_devices, load_assignment
 from graphpass.devices.hosts import replica_devices
 from graphpass.devices.metadata import DEPRECATED, ReplicateMetadata
 from graphpass.devices.topology import Topology, load_topology
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
+from graphpass.wording import listed, printable
 
 TARGETS = ("tpu", "cpu", "gpu")
 MAX_REPLICAS = 16_384

@@ -8,9 +8,10 @@ from graphpass.analysis.selection import Selection
 from graphpass.analysis.sharding import POLICIES, Policy
 from graphpass.conversion.batching import Batching
 from graphpass.devices.topology import parse_topology
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.io.text_fields import Fields
 from graphpass.ir import MetaGraph
+from graphpass.wording import listed, printable
 
 _STATES = ("DEFAULT", "ENABLED", "DISABLED")
 _NAMING = ("function_alias", "concrete_function_name", "signature_name")
@@ -73,7 +74,7 @@ def _placed(
 
 def _bfloat16(fields: Fields, meta: MetaGraph, defaults: bool) -> dict[str, Any]:
     state = fields.choice("bfloat16_optimization", _STATES)
-    is_jax = any(n.op == "XlaCallModule" for graph in meta.graphs() for n in graph.nodes.values())
+    is_jax = any(n.op == "XlaCallModule" for n in meta.nodes())
     options = fields.message("bfloat16_optimization_options")
     if options.choice("scope", ("DEFAULT", "TPU", "ALL", "GPU")) in ("ALL", "GPU"):
         raise options.error("scope", "is implemented only for TPU; leave it out")

@@ -7,21 +7,23 @@ from graphpass.analysis.cost import CONTRACTION_OPS
 from graphpass.conversion.unroll_replicas import CROSS_REPLICA_OPS, unroll_replicas
 from graphpass.devices.clusters import (
     CLUSTER_ATTR,
+    OUTSIDE_ATTR,
     REPLICATION_ATTR,
     cluster_of,
     clusters_in,
     is_tpu_op,
     uses_tpu,
 )
-from graphpass.errors import NotApplicableError, printable
+from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
 from graphpass.ir.tensors import make_constant
 from graphpass.schema import dtypes
+from graphpass.wording import printable
 
 _TPU_ATTRS = (
     *(CLUSTER_ATTR, REPLICATION_ATTR, "_pivot_for_cluster", "_tpu_compilation_status"),
-    *("_tpu_input_identity", "_tpu_output_identity", "_xla_outside_compilation"),
+    *("_tpu_input_identity", "_tpu_output_identity", OUTSIDE_ATTR),
     *("_xla_compile_device_type", "_XlaSharding", "_XlaShardingV2"),
 )
 _TRAINING = "is part of a TPU training graph, which takes its data from queues and not from inputs"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from graphpass.analysis.placement import Placement
-from graphpass.analysis.weights import weight_shape
+from graphpass.analysis.weights import known_shape
 from graphpass.devices.hosts import task_of
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.attrs import encode_attr
@@ -190,7 +190,7 @@ class Mirrors:
         return values
 
     def _shape(self, weight: Ref) -> tuple[int, ...] | None:
-        return weight_shape(self.placement, weight)
+        return known_shape(self.placement, weight)
 
     def _taken(self, weight: Ref) -> int:
         return dtypes.base(self.placement.site.graph.dtype(weight))

@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
-from graphpass.analysis.plan import static_shape
 from graphpass.analysis.sites import Site, named_nodes
 from graphpass.errors import InternalError
 from graphpass.ir import Graph, MetaGraph, Node, Origin, Ref, Signature
@@ -15,7 +14,7 @@ from graphpass.ir.edit import (
     Builder,
     Names,
     identity,
-    recolocated,
+    only,
     rewired,
     with_functions_renamed,
     without_orphans,
@@ -87,12 +86,13 @@ def moved_nodes(placement: Placement, cut: Cut, outside: Mapping[Ref, Ref]) -> l
     """A cluster's nodes as they stand in its function, reading `outside` for its inputs."""
     graph, members = placement.site.graph, set(cut.nodes)
     nodes = [
-        replace(
-            rewired(node, lambda ref: outside.get(ref, ref), lambda c: [c] if c in members else []),
+        node.moved(
+            tuple([outside.get(ref, ref) for ref in node.inputs]),
+            node.controls and tuple(filter(members.__contains__, dict.fromkeys(node.controls))),
             device="",
             origin=node.origin or Origin(graph.name, node.name),
         ).without_attrs("_class")
-        for node in (graph.nodes[name] for name in cut.nodes)
+        for node in map(graph.nodes.__getitem__, cut.nodes)
     ]
     return _marked_for_host(placement, nodes) if placement.outside else nodes
 
@@ -120,12 +120,12 @@ def _marked_for_host(placement: Placement, nodes: Sequence[Node]) -> list[Node]:
 def argument_shape(placement: Placement, ref: Ref) -> Shape:
     """What to declare for a cluster's input: the bridge needs sizes to outside-compile strings."""
     is_needed = placement.outside and placement.splitting is None
-    return static_shape(placement.shapes, ref) if is_needed else None
+    return placement.shapes[ref].sizes if is_needed else None
 
 
 def result_shapes(placement: Placement, refs: Iterable[Ref]) -> list[Shape]:
     """What to declare for a call's results, since TensorFlow infers nothing through it."""
-    return [static_shape(placement.shapes, ref) for ref in refs]
+    return [placement.shapes[ref].sizes for ref in refs]
 
 
 def _rewrite_site(
@@ -172,9 +172,4 @@ def _rewrite_site(
     # An original stays where something that was not rewritten, such as training, still needs it.
     members = {name for cut in placement.cuts for name in cut.nodes}
     used = graph.upstream([*(graph.nodes.keys() - members), *named, *graph.exits()])
-    kept = (
-        recolocated(node, lambda name: name if name in used else None)
-        for name, node in graph.nodes.items()
-        if name in used
-    )
-    return graph.with_nodes(kept), functions
+    return only(graph, used), functions

@@ -1,7 +1,6 @@
 """The nodes that make ops a TPU cluster, laid out as by `tf.compat.v1.tpu.replicate`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from graphpass.devices.clusters import CLUSTER_ATTR
@@ -63,7 +62,7 @@ class TpuFunction:
         inside = {node.name for node in (*self.builder.nodes, *body) if node.op != "_Arg"}
         for node in body:
             if inside.isdisjoint(node.predecessors()):
-                node = replace(node, controls=(self._metadata,))
+                node = node.moved(node.inputs, (self._metadata,))
             self.builder.nodes.append(node.with_attrs(**self._mark))
         frame, core = self._frame, self._frame.within("output", self._output_core)
         ran = frame.add("NoOp", controls=[self._pivot], **self._mark).node

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from graphpass.conversion.combine import combine
 from graphpass.devices.clusters import cluster_of
-from graphpass.errors import NotApplicableError, printable
+from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
+from graphpass.schema.families import writes_variable
+from graphpass.wording import printable
 
 MAX_UNROLLED_NODES = 2_000_000
 CROSS_REPLICA_OPS = frozenset(
@@ -19,7 +21,6 @@ CROSS_REPLICA_OPS = frozenset(
         *("CollectivePermute", "XlaReplicaId", "CollectiveReduceV2"),
     }
 )
-_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
 
 
 def unroll_replicas(meta: MetaGraph, graph: Graph, cluster: str) -> Graph:
@@ -29,8 +30,7 @@ def unroll_replicas(meta: MetaGraph, graph: Graph, cluster: str) -> Graph:
     """
 
     def hides_collective(node: Node) -> bool:
-        functions = (meta.functions[name] for name in meta.functions_under([node]))
-        return any(n.op in CROSS_REPLICA_OPS for f in functions for n in f.nodes.values())
+        return any(inner.op in CROSS_REPLICA_OPS for inner in meta.nodes_under([node]))
 
     calls = {
         n.name for n in graph.nodes.values() if cluster_of(n) == cluster and hides_collective(n)
@@ -50,7 +50,7 @@ def unroll_replicas(meta: MetaGraph, graph: Graph, cluster: str) -> Graph:
     for node in members.values():
         if hides_collective(node):
             raise _refusal(node, "holds a cross-replica op inside a loop or a branch")
-        if count > 1 and node.op.startswith(_WRITES):
+        if count > 1 and writes_variable(node.op):
             raise _refusal(node, "writes a variable from several replicas, as training does")
 
     names = Names(graph.nodes)
@@ -177,7 +177,9 @@ def _rows(graph: Graph, node: Node, slot: int) -> list[tuple[int, ...]]:
         source = graph.nodes[source.inputs[0].node]
     values = constant_values(source, MAX_UNROLLED_NODES)
     if values is None or source.attr("dtype") not in dtypes.INTEGERS:
-        raise _refusal(node, f"takes its {node.input_names()[slot]} from what is not a constant")
+        raise _refusal(
+            node, f"takes its {node.types.input_names[slot]} from what is not a constant"
+        )
     dims = source.attr("value").tensor_shape.dim
     width = max(dims[-1].size if dims else 1, 1)
     return [values[start : start + width] for start in range(0, len(values), width)]

@@ -7,6 +7,8 @@ from graphpass.ir import Graph, MetaGraph, Node
 CLUSTER_ATTR = "_tpu_replicate"
 # Newer exporters write this in its place.
 REPLICATION_ATTR = "_replication_info"
+# Marks a node of a cluster that runs on the host all the same.
+OUTSIDE_ATTR = "_xla_outside_compilation"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ def tpu_clusters(meta: MetaGraph) -> list[TpuCluster]:
     return [cluster for cluster in found if cluster.metadata or cluster.name not in whole]
 
 
+def cluster_nodes(meta: MetaGraph, cluster: TpuCluster) -> list[Node]:
+    """The cluster's nodes, and those of the functions that they run."""
+    nodes = [cluster.graph.nodes[name] for name in cluster.members]
+    return nodes + meta.nodes_under(nodes)
+
+
 def is_tpu_op(op: str) -> bool:
     """Whether an op only means something on, or in talking to, a TPU."""
     return (
@@ -69,5 +77,4 @@ def is_tpu_op(op: str) -> bool:
 
 def uses_tpu(meta: MetaGraph) -> Node | None:
     """A node that shows the MetaGraph to be written for a TPU, if there is one."""
-    nodes = (node for graph in meta.graphs() for node in graph.nodes.values())
-    return next((n for n in nodes if is_tpu_op(n.op) or cluster_of(n) is not None), None)
+    return next((n for n in meta.nodes() if is_tpu_op(n.op) or cluster_of(n) is not None), None)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Node
+from graphpass.wording import printable
 
 # Marks the call that runs one replica on a host device, with that replica's number.
 REPLICA_ATTR = "_graphpass_replica"
@@ -73,4 +74,4 @@ def replica_devices(kind: str, replicas: int | None, given: Sequence[str]) -> tu
 
 def replica_calls(meta: MetaGraph) -> list[Node]:
     """The calls that run a replica on a host device."""
-    return [n for graph in meta.graphs() for n in graph.nodes.values() if REPLICA_ATTR in n.attrs]
+    return [n for n in meta.nodes() if REPLICA_ATTR in n.attrs]

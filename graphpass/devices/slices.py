@@ -4,7 +4,8 @@ import math
 import re
 from typing import NamedTuple, TypeAlias
 
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
+from graphpass.wording import printable
 
 Grid: TypeAlias = tuple[int, int, int]
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from graphpass.edit.views import Node, Tensor, dtype_of
-from graphpass.errors import listed
 from graphpass.io.tensor_data import storage_dtype
 from graphpass.ir import make_node
 from graphpass.schema import dtypes
 from graphpass.schema.ops import ArgSpec, op_defs, op_spec
 from graphpass.transforms.rewrite import tensor_attr
+from graphpass.wording import listed
 
 _DTYPES = {dtypes.name(number): number for number in range(1, 64)}
 # Python's numbers get the types that TensorFlow gives them.

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
 from graphpass import ir
-from graphpass.analysis.selection import PLACEHOLDER_OPS
 from graphpass.edit.building import tensor_of
 from graphpass.edit.views import Node, Tensor, dtype_of, graph_of, job_of, ref_of
 from graphpass.ir.edit import identity
 from graphpass.schema import dtypes
+from graphpass.schema.families import PLACEHOLDER_OPS
 from graphpass.transforms.job import Job, captured_constants
 from graphpass.transforms.rewrite import Rewrite, marks, standing_for
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 
 from graphpass import ir
-from graphpass.analysis.control_flow import CONTROL_FLOW_OPS, inside_control_flow
-from graphpass.analysis.selection import PLACEHOLDER_OPS
+from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.edit.views import Node, graph_of, job_of
 from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
 from graphpass.schema import dtypes
+from graphpass.schema.families import PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS
 from graphpass.transforms.effects import is_removable
 from graphpass.transforms.job import Job, captured_constants
 from graphpass.transforms.rewrite import marks
@@ -96,10 +96,10 @@ def _require_movable(job: Job, graph: ir.Graph, members: list[ir.Node]) -> None:
         () if graph.name else captured_constants(job.meta)
     )
     for node in members:
-        types = (*node.input_dtypes(), *node.output_dtypes())
+        types = node.types.dtypes
         if node.op in PLACEHOLDER_OPS or node.name in given:
             cause = "is an input, or a loader needs it by name"
-        elif node.op in CONTROL_FLOW_OPS or node.name in guarded or marks(node):
+        elif node.op in TF1_CONTROL_FLOW_OPS or node.name in guarded or marks(node):
             cause = "is part of a TF1 loop or branch, or of a cluster"
         elif node.spec is None:
             cause = "has an op that TensorFlow does not define"

@@ -11,12 +11,12 @@ import numpy as np
 from graphpass import ir
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.analysis.shapes import Shapes, infer_shapes
-from graphpass.errors import printable
 from graphpass.io.tensor_data import Array, as_numbers, constant_elements
 from graphpass.ir.tensors import constant_tensor, tensor_shape
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.transforms.job import Job
+from graphpass.wording import printable
 
 
 class Scope:
@@ -126,8 +126,7 @@ class Tensor:
         """None stands for an unknown size, or an unknown rank."""
         if (scope := self.node._scope) is None:
             return None if (value := self.value) is None else value.shape
-        shape = scope.shapes[ref_of(self)].shape
-        return None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
+        return scope.shapes[ref_of(self)].sizes
 
     @property
     def value(self) -> Array | None:

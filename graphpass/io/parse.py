@@ -5,9 +5,10 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.io.text import encoding_of, with_plain_line_ends
 from graphpass.schema.messages import POOL, GraphDef, Message, MetaGraphDef, SavedModel
+from graphpass.wording import printable
 
 MAX_PROTO_BYTES = 2**31 - 1
 LFS_POINTER = b"version https://git-lfs"

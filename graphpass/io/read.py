@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.io.parse import BARE_CHECKPOINT, CHUNKED, KERAS_STEP, parse_file
 from graphpass.ir import Files, Model
 from graphpass.ir.decode import decode_model
 from graphpass.schema.messages import message_class
+from graphpass.wording import printable
 
 PROTO_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 OLD_SHARDS = "-?????-of-?????"

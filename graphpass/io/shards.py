@@ -1,9 +1,10 @@
 """Whether a model's checkpoint is all there."""
 
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.parse import LFS_POINTER
 from graphpass.ir import Model
+from graphpass.wording import printable
 
 _STEP = "copy or download the whole model again"
 

@@ -5,12 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.varint import read_varints
 from graphpass.ir.tensors import tensor_shape
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
+from graphpass.wording import printable
 
 Array: TypeAlias = np.ndarray[Any, Any]
 

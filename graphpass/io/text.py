@@ -3,7 +3,8 @@
 import codecs
 from pathlib import Path
 
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
+from graphpass.wording import printable
 
 _MAX_BYTES = 2**28
 _MARKS = (

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from google.protobuf import text_format
 
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
+from graphpass.wording import listed, printable
 
 _T = TypeVar("_T")
 _MAX_DEPTH = 16

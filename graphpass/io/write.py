@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from graphpass.errors import ModelError, OutputError, printable
+from graphpass.errors import ModelError, OutputError
 from graphpass.io.checkpoint_subset import write_kept_tensors
 from graphpass.io.read import PROTO_NAMES, checkpoint_files, checkpoint_prefix
 from graphpass.io.serialize import serialized_parts
 from graphpass.io.staging import NEW, move_into_place, staging_folder
 from graphpass.ir import Model
+from graphpass.wording import printable
 
 # Waits for the copies that were begun early, and gives each by the file that it is a copy of.
 EarlyCopies: TypeAlias = Callable[[], Mapping[Path, Path]]

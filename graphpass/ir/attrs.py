@@ -10,33 +10,42 @@ from graphpass.schema.messages import AttrValue, Message
 Shape: TypeAlias = tuple[int | None, ...] | None
 
 _LIST_FIELDS = ("i", "type", "s", "f", "b", "shape", "func", "tensor")
+_NO_ATTRS: Mapping[str, Message] = {}
 
 
 class BorrowedAttrs(Mapping[str, Message]):
-    """A read-only view of a proto map, which would insert a missing key when indexed."""
+    """A read-only view of a proto map, which would insert a missing key when indexed.
 
-    __slots__ = ("_map",)
+    `extra` has the attributes that were set since, so that only those need writing.
+    """
 
-    def __init__(self, proto_map: Message) -> None:
-        self._map = proto_map
+    __slots__ = ("_map", "extra")
+
+    def __init__(self, proto_map: Message, extra: Mapping[str, Message] = _NO_ATTRS) -> None:
+        self._map, self.extra = proto_map, extra
 
     def __getitem__(self, key: str) -> Message:
-        if key not in self._map:
+        if (value := self.get(key)) is None:
             raise KeyError(key)
-        return self._map[key]
+        return value
 
     def __contains__(self, key: object) -> bool:
-        return key in self._map
+        return key in self._map or key in self.extra
 
     def get(self, key: str, default: Any = None) -> Message:
+        if key in self.extra:
+            return self.extra[key]
         return self._map[key] if key in self._map else default  # noqa: SIM401
 
     def __iter__(self) -> Iterator[str]:
         # A proto map's own order changes from one process to the next.
-        return iter(sorted(self._map))
+        return iter(sorted({*self._map, *self.extra} if self.extra else self._map))
 
     def __len__(self) -> int:
-        return len(self._map)
+        return len({*self._map, *self.extra})
+
+    def updated(self, values: Mapping[str, Message]) -> "BorrowedAttrs":
+        return BorrowedAttrs(self._map, {**self.extra, **values})
 
 
 def decode_shape(proto: Message) -> Shape:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from sys import intern
 
 from graphpass.ir.attrs import BorrowedAttrs, encode_attr
 from graphpass.ir.graph import Graph, Result
@@ -37,9 +38,15 @@ def decode_metagraph(proto: Message, graph_def: Message) -> MetaGraph:
         return op_spec(op) or (spec_of(stripped[op]) if op in stripped else None)
 
     nodes = [_node(node, specs) for node in graph_def.node]
-    for node in nodes:
-        _connect(node, lambda text: (Ref.parse(text),))
     by_name, duplicates = _by_name(nodes)
+
+    @cache
+    def resolve(text: str) -> tuple[Ref, ...]:
+        ref = Ref.parse(text)
+        return (Ref(intern(ref.node), ref.port),)
+
+    for node in nodes:
+        _connect(node, resolve)
     graph = _as_read(Graph("", by_name, duplicates=duplicates, source=graph_def))
     functions = {name: _function(function, specs) for name, function in library.items()}
     return MetaGraph(graph, functions, tuple(proto.meta_info_def.tags), proto, graph_def)
@@ -88,6 +95,7 @@ def _type_attr(dtype: int) -> Message:
 def _function_refs(text: str, nodes: Mapping[str, Node]) -> tuple[Ref, ...]:
     """The tensors behind `argument`, `node:output:index`, or a whole list, `node:output`."""
     name, _, spelling = text.partition(":")
+    name = intern(name)
     if not spelling:
         return (Ref(name),)
     output, _, index = spelling.partition(":")
@@ -97,7 +105,7 @@ def _function_refs(text: str, nodes: Mapping[str, Node]) -> tuple[Ref, ...]:
     for arg in outputs:
         count = 1
         if node and (arg.number_attr or arg.type_list_attr):
-            count = len(node.output_dtypes() if len(outputs) == 1 else node.arg_dtypes(arg))
+            count = len(node.output_dtypes() if len(outputs) == 1 else node.types.of(arg))
         if arg.name == output:
             if not index:
                 return tuple(Ref(name, first + offset) for offset in range(count))
@@ -113,8 +121,9 @@ def _node(proto: Message, specs: _Specs) -> Node:
         info = proto.experimental_debug_info
         if info.original_node_names:
             origin = Origin(next(iter(info.original_func_names), ""), info.original_node_names[0])
-    attrs = BorrowedAttrs(proto.attr)
-    return Node(proto.name, proto.op, (), (), proto.device, attrs, specs(proto.op), origin, proto)
+    # A name is looked up dozens of times, and one string for all its uses spares comparing them.
+    name, op, attrs = intern(proto.name), intern(proto.op), BorrowedAttrs(proto.attr)
+    return Node(name, op, (), (), proto.device, attrs, specs(op), origin, proto)
 
 
 def _connect(node: Node, resolve: Callable[[str], tuple[Ref, ...]]) -> None:
@@ -123,7 +132,7 @@ def _connect(node: Node, resolve: Callable[[str], tuple[Ref, ...]]) -> None:
     controls = []
     for text in node.source.input if node.source else ():
         if text.startswith("^"):
-            controls.append(text[1:])
+            controls.append(intern(text[1:]))
         else:
             inputs += resolve(text)
     object.__setattr__(node, "inputs", tuple(inputs))

@@ -1,12 +1,13 @@
 """Small tools for building and changing graphs."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from graphpass.ir.graph import Graph, Result
 from graphpass.ir.metagraph import MetaGraph
+from graphpass.ir.model import Model
 from graphpass.ir.node import ARG, Node, Ref, make_node
 from graphpass.ir.tensors import make_constant
 from graphpass.schema import dtypes
@@ -92,10 +93,12 @@ def rewired(
 ) -> Node:
     """`node` with each input mapped; a control input may become none or several."""
     inputs = tuple(map(data, node.inputs))
-    controls = tuple(dict.fromkeys(new for old in node.controls for new in control(old)))
+    controls = node.controls and tuple(
+        dict.fromkeys(new for old in node.controls for new in control(old))
+    )
     if inputs == node.inputs and controls == node.controls:
         return node
-    return replace(node, inputs=inputs, controls=controls)
+    return node.moved(inputs, controls)
 
 
 def recolocated(node: Node, rename: Callable[[str], str | None]) -> Node:
@@ -108,6 +111,17 @@ def recolocated(node: Node, rename: Callable[[str], str | None]) -> Node:
     if kept == groups:
         return node
     return node.with_attrs(_class=kept) if kept else node.without_attrs("_class")
+
+
+def only(graph: Graph, kept: Container[str]) -> Graph:
+    """`graph` with just these nodes, none of which is colocated with one that is gone."""
+
+    def if_kept(name: str) -> str | None:
+        return name if name in kept else None
+
+    return graph.with_nodes(
+        recolocated(node, if_kept) for name, node in graph.nodes.items() if name in kept
+    )
 
 
 def identity(name: str, inputs: Iterable[Ref], types: Iterable[int], **kept: Any) -> Node:
@@ -128,6 +142,15 @@ def with_functions_renamed(node: Node, names: Mapping[str, str]) -> Node:
             for func in [changed[key].func] if value.HasField("func") else changed[key].list.func:
                 func.name = names.get(func.name, func.name)
     return replace(node.with_attrs(**changed), op=names.get(node.op, node.op))
+
+
+def alone(model: Model, meta: MetaGraph) -> Model:
+    """`model` with no MetaGraph but this one."""
+    if model.source is None or len(model.metagraphs) == 1:
+        return model
+    source = type(model.source)(saved_model_schema_version=model.source.saved_model_schema_version)
+    source.meta_graphs.append(meta.source)
+    return replace(model, metagraphs=(meta,), source=source)
 
 
 def without_orphans(before: MetaGraph, after: MetaGraph) -> MetaGraph:

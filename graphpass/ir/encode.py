@@ -4,7 +4,6 @@ Only what changed is overwritten, so unknown fields and the order of everything 
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import TYPE_CHECKING
 
 from graphpass.errors import InternalError
@@ -92,20 +91,15 @@ def encode_function(graph: Graph) -> Message:
     _encode_arguments(graph, proto)
     args = frozenset(graph.args)
 
-    @cache
-    def output_names(name: str) -> list[str]:
-        node = graph.nodes[name]
-        outputs = node.spec.outputs if node.spec else ()
-        return [f"{arg.name}:{i}" for arg in outputs for i in range(len(node.arg_dtypes(arg)))]
-
     def spell(ref: Ref) -> str:
         if ref.spelling:
             return str(ref)
         if ref.node in args:
             return ref.node
-        if ref.node not in graph.nodes or ref.port >= len(output_names(ref.node)):
+        names = graph.nodes[ref.node].types.output_names if ref.node in graph.nodes else ()
+        if ref.port >= len(names):
             raise InternalError(f"function {graph.name} uses {ref}, which does not exist")
-        return f"{ref.node}:{output_names(ref.node)[ref.port]}"
+        return f"{ref.node}:{names[ref.port]}"
 
     del proto.node_def[:]
     for node in graph.nodes.values():
@@ -160,6 +154,9 @@ def _encode_node(
         proto.input[:] = inputs
     if node.source is None or not isinstance(node.attrs, BorrowedAttrs):
         _set_attrs(node.attrs, proto.attr)
+    else:
+        for key, value in node.attrs.extra.items():
+            proto.attr[key].CopyFrom(value)
     info = proto.experimental_debug_info
     if node.origin is not None and node.origin != (
         next(iter(info.original_func_names), ""),

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphpass.ir.node import Node, Ref
+from graphpass.ir.signature import Signature
 from graphpass.schema import dtypes
+from graphpass.schema.families import MERGE_OPS, NEXT_ITERATION_OPS
 from graphpass.schema.messages import Message
 
 
@@ -37,6 +39,7 @@ class Graph:
     duplicates: tuple[Node, ...] = ()
     source: Message | None = None
     edited: bool = field(default=True, init=False)
+    _requests: dict[object, frozenset[str]] = field(default_factory=dict, init=False, repr=False)
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
         return replace(self, nodes={node.name: node for node in nodes})
@@ -46,9 +49,10 @@ class Graph:
         """For each node, the nodes with a data or control input from it, once each."""
         found: dict[str, list[str]] = {name: [] for name in self.nodes}
         for node in self.nodes.values():
-            for name in dict.fromkeys(node.predecessors()):
-                if name in found:
-                    found[name].append(node.name)
+            for name in node.predecessors():
+                users = found.get(name)
+                if users is not None and not (users and users[-1] == node.name):
+                    users.append(node.name)
         return found
 
     @cached_property
@@ -71,8 +75,8 @@ class Graph:
         waiting = dict.fromkeys(nodes, 0)
         forward = dict(self.consumers)
         for name, consumers in self.consumers.items():
-            if nodes[name].op in ("NextIteration", "RefNextIteration"):
-                forward[name] = [c for c in consumers if nodes[c].op not in ("Merge", "RefMerge")]
+            if nodes[name].op in NEXT_ITERATION_OPS:
+                forward[name] = [c for c in consumers if nodes[c].op not in MERGE_OPS]
             for consumer in forward[name]:
                 waiting[consumer] += 1
         ready = deque(name for name, count in waiting.items() if not count)
@@ -85,9 +89,6 @@ class Graph:
                     ready.append(consumer)
         return tuple(order), tuple(name for name, count in waiting.items() if count)
 
-    def output_dtypes(self, name: str) -> tuple[int, ...]:
-        return self.nodes[name].output_dtypes()
-
     def dtype(self, ref: Ref) -> int:
         """The dtype of a tensor, with its reference mark; UNKNOWN where nothing tells."""
         node = self.nodes.get(ref.node)
@@ -98,15 +99,39 @@ class Graph:
 
     def upstream(self, roots: Iterable[str], fed: Container[Ref] = ()) -> set[str]:
         """`roots` and every node they need, not looking behind `fed` tensors."""
-        pending = [name for name in roots if name in self.nodes]
+        nodes = self.nodes
+        pending = [name for name in roots if name in nodes]
         seen = set(pending)
         while pending:
-            node = self.nodes[pending.pop()]
-            for name in (*(ref.node for ref in node.inputs if ref not in fed), *node.controls):
-                if name not in seen and name in self.nodes:
+            node = nodes[pending.pop()]
+            for ref in node.inputs:
+                if (name := ref.node) not in seen and ref not in fed and name in nodes:
+                    seen.add(name)
+                    pending.append(name)
+            for name in node.controls:
+                if name not in seen and name in nodes:
                     seen.add(name)
                     pending.append(name)
         return seen
+
+    def run_by(self, signature: Signature) -> frozenset[str]:
+        """The nodes that a request to `signature` runs."""
+        fetched, fed = key = signature.fetched, frozenset(signature.fed)
+        if key not in self._requests:
+            roots = (ref.node for ref in fetched if ref not in fed)
+            self._requests[key] = frozenset(self.upstream(roots, fed))
+        return self._requests[key]
+
+    def copied_from(self, ref: Ref) -> Ref:
+        """The tensor that `ref` is, behind any Identity nodes. The graph may be malformed."""
+        for _ in self.nodes:
+            node = self.nodes.get(ref.node)
+            if node is None or node.op not in ("Identity", "IdentityN"):
+                break
+            if ref.port >= len(node.inputs):
+                break
+            ref = node.inputs[ref.port]
+        return ref
 
     def downstream(self, roots: Iterable[str]) -> set[str]:
         """`roots` and every node that needs one of them."""

@@ -4,16 +4,15 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphpass.errors import ModelError, printable
-from graphpass.ir.edit import Names, identity, recolocated, rewired
+from graphpass.errors import ModelError
+from graphpass.ir.edit import Names, identity, only, recolocated, rewired
 from graphpass.ir.graph import Graph
 from graphpass.ir.limits import MAX_CALL_DEPTH, MAX_INLINED_NODES
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.node import Node, Origin, Ref, make_node
 from graphpass.schema import dtypes
-
-_READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
-_V1_CONTROL_FLOW = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch", "Merge", "RefMerge"})
+from graphpass.schema.families import READ_OPS, TF1_CONTROL_FLOW_OPS
+from graphpass.wording import printable
 
 
 class Inlined(NamedTuple):
@@ -93,7 +92,7 @@ class _Inliner:
         if function.source is not None and function.source.signature.attr:
             return False  # Its nodes' attributes are filled in by each call.
         for node in function.nodes.values():
-            if node.op in _V1_CONTROL_FLOW or (node.spec is None and not self.graph.name):
+            if node.op in TF1_CONTROL_FLOW_OPS or (node.spec is None and not self.graph.name):
                 return False
             # A resource with no shared name goes by its node, so each copy would be another one.
             shares = node.spec is not None and "shared_name" in node.spec.attr_kinds
@@ -103,7 +102,7 @@ class _Inliner:
 
     def _has_effect(self, node: Node) -> bool:
         if not (callees := self.meta.callees(node)):
-            return node.spec is None or (node.spec.stateful and node.op not in _READS)
+            return node.spec is None or (node.spec.stateful and node.op not in READ_OPS)
         for name in callees:
             if name not in self.effects:
                 self.effects[name] = True
@@ -127,11 +126,10 @@ class _Inliner:
         nodes = []
         for node in body:
             waits = () if any(name in renamed for name in node.predecessors()) else call.controls
-            moved = replace(
-                node,
+            moved = node.moved(
+                tuple(map(data, node.inputs)),
+                (*(control(name)[0] for name in node.controls), *waits),
                 name=renamed[node.name],
-                inputs=tuple(map(data, node.inputs)),
-                controls=(*(control(name)[0] for name in node.controls), *waits),
                 device=node.device or call.device,
                 origin=Origin(callee.name, node.name),
             )
@@ -173,12 +171,7 @@ class _Inliner:
         # The NoOp that stands for a finished call is only needed where something waits for it.
         idle = self.joins - set(self.keep)
         used = graph.upstream([*(graph.nodes.keys() - idle), *exits.values()])
-        kept = [
-            recolocated(node, lambda name: name if name in used else None)
-            for name, node in graph.nodes.items()
-            if name in used
-        ]
-        return replace(graph.with_nodes(kept), results=results, control_results=exits)
+        return replace(only(graph, used), results=results, control_results=exits)
 
 
 def _fits(call: Node, callee: Graph) -> bool:

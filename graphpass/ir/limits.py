@@ -1,8 +1,9 @@
 """Limits on a model, far above what real ones need. Past them work would not end in good time."""
 
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.wording import printable
 
 MAX_CALL_DEPTH = 200
 MAX_INLINED_NODES = 2_000_000

@@ -1,8 +1,10 @@
 """A top-level graph with its functions, tags and signatures."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
@@ -11,11 +13,11 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from graphpass.ir.graph import Graph
 from graphpass.ir.node import Node, Ref
 from graphpass.ir.signature import Signature, decode_signature
+from graphpass.schema.families import CALL_OPS
 from graphpass.schema.messages import Message, message_class
 
 INIT_SIGNATURE = "__saved_model_init_op"
 TRAIN_SIGNATURE = "__saved_model_train_op"
-CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,19 @@ class MetaGraph:
         yield self.graph
         yield from self.functions.values()
 
+    def nodes(self) -> Iterator[Node]:
+        """The nodes of every graph."""
+        return chain.from_iterable(graph.nodes.values() for graph in self.graphs())
+
+    def with_each_node(self, change: Callable[[Node], Node]) -> "MetaGraph":
+        """A copy with `change` applied to every node. A graph that it leaves alone stays as is."""
+        graphs = []
+        for graph in self.graphs():
+            nodes = list(map(change, graph.nodes.values()))
+            if any(map(operator.is_not, nodes, graph.nodes.values())):
+                graphs.append(graph.with_nodes(nodes))
+        return self.with_graphs(graphs)
+
     def with_graphs(self, graphs: Iterable[Graph]) -> "MetaGraph":
         """A copy where each graph replaces the one of its name, or joins the library."""
         by_name = {graph.name: graph for graph in graphs}
@@ -48,7 +63,8 @@ class MetaGraph:
 
     def callees(self, node: Node) -> tuple[str, ...]:
         """The name of every function that `node` may run, defined or not."""
-        named = node.function_attrs()
+        spec = node.spec
+        named = node.function_attrs() if spec is None or spec.takes_functions else ()
         return (node.op, *named) if node.op in self.functions else named
 
     def functions_under(self, nodes: Iterable[Node]) -> list[str]:
@@ -62,6 +78,11 @@ class MetaGraph:
                         found[name] = None
                         pending.append(self.functions[name].nodes.values())
         return list(found)
+
+    def nodes_under(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes of `functions_under`."""
+        bodies = (self.functions[name].nodes for name in self.functions_under(nodes))
+        return [node for body in bodies for node in body.values()]
 
     @cached_property
     def signatures(self) -> Mapping[str, Signature]:

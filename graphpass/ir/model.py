@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.ir.encode import encode_graph_def
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.schema.messages import Message
+from graphpass.wording import printable
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -100,14 +101,14 @@ class Model:
         Vertices carry `op`, `device` and `attrs`. Edges carry `ports`, the (output, input)
         pairs that they stand for, and `control`.
         """
-        from graphpass.ir.view import annotated_digraph
+        from graphpass.ir.view import digraph
 
         meta = self.metagraph(tags)
         if function is not None and function not in meta.functions:
             raise OptionError(
                 f"{self.label} has no function {printable(function)}; `inspect` lists them"
             )
-        return annotated_digraph(meta.functions[function] if function else meta.graph)
+        return digraph(meta.functions[function] if function else meta.graph)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Write the model in the kind it was read in, whole or not at all."""

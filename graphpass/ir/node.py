@@ -1,19 +1,18 @@
 """Nodes, and the references that join them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphpass.errors import ModelError, printable
-from graphpass.ir.attrs import decode_attr, encode_attr
-from graphpass.schema import dtypes
+from graphpass.errors import ModelError
+from graphpass.ir.attrs import BorrowedAttrs, decode_attr, encode_attr
+from graphpass.ir.op_types import MAX_TENSORS_PER_ARG, OpTypes, op_types
 from graphpass.schema.messages import Message
-from graphpass.schema.ops import ArgSpec, OpSpec, op_spec
+from graphpass.schema.ops import OpSpec, op_spec
+from graphpass.wording import printable
 
 # A function's argument is a node with this op, whose name is listed in `Graph.args`.
 ARG = "_Arg"
-MAX_TENSORS_PER_ARG = 1_000_000
 
 
 class Ref(NamedTuple):
@@ -60,8 +59,7 @@ class Node:
     origin: Origin | None = None
     source: Message | None = None
     # Reading an attribute from a message is slow, and every analysis asks for these.
-    _takes: tuple[int, ...] | None = field(default=None, init=False, repr=False)
-    _gives: tuple[int, ...] | None = field(default=None, init=False, repr=False)
+    _types: OpTypes | None = field(default=None, init=False, repr=False)
 
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute as `decode_attr` gives it, else the op's default, else `default`."""
@@ -70,60 +68,38 @@ class Node:
             value = self.spec.defaults.get(name)
         return default if value is None else decode_attr(value)
 
-    def predecessors(self) -> Iterator[str]:
+    def predecessors(self) -> list[str]:
         """The names behind the data inputs, then the control inputs; a name may repeat."""
-        for ref in self.inputs:
-            yield ref.node
-        yield from self.controls
+        names = [ref.node for ref in self.inputs]
+        names += self.controls
+        return names
 
-    def arg_dtypes(self, arg: ArgSpec) -> tuple[int, ...]:
-        """The dtype of each tensor that one named input or output stands for."""
-        if arg.type_list_attr:
-            listed = self.attr(arg.type_list_attr)
-            found = tuple(map(_as_int, listed)) if isinstance(listed, tuple) else ()
-        else:
-            dtype = arg.dtype
-            if arg.type_attr:
-                value = self.attrs.get(arg.type_attr)
-                dtype = (value is not None and value.type) or _as_int(self.attr(arg.type_attr))
-            count = _as_int(self.attr(arg.number_attr)) if arg.number_attr else 1
-            if count > MAX_TENSORS_PER_ARG:
+    @property
+    def types(self) -> OpTypes:
+        if (found := self._types) is None:
+            try:
+                found = op_types(self.spec, self.attrs)
+            except OverflowError as error:
                 raise ModelError(
-                    f"node {printable(self.name)} declares {count:,} tensors in one list, past the "
-                    f"limit of {MAX_TENSORS_PER_ARG:,}; export the model again"
-                )
-            found = (dtype,) * count
-        return tuple(map(dtypes.reference, found)) if arg.is_ref else found
+                    f"node {printable(self.name)} declares {error.args[0]:,} tensors in one list, "
+                    f"past the limit of {MAX_TENSORS_PER_ARG:,}; export the model again"
+                ) from error
+            object.__setattr__(self, "_types", found)
+        return found
 
     def input_dtypes(self) -> tuple[int, ...]:
         """The dtype that the op expects at each input; empty for an undefined op."""
-        if self._takes is None:
-            object.__setattr__(self, "_takes", self._dtypes(self.spec.inputs if self.spec else ()))
-        return self._takes or ()
+        return (self._types or self.types).takes
 
     def output_dtypes(self) -> tuple[int, ...]:
         """The dtype at each output port; empty for an undefined op."""
-        if self._gives is None:
-            object.__setattr__(self, "_gives", self._dtypes(self.spec.outputs if self.spec else ()))
-        return self._gives or ()
-
-    def _dtypes(self, args: tuple[ArgSpec, ...]) -> tuple[int, ...]:
-        if len(args) == 1:
-            return self.arg_dtypes(args[0])
-        return tuple(chain.from_iterable(map(self.arg_dtypes, args)))
-
-    def input_names(self) -> tuple[str, ...]:
-        """The name that the op's definition gives each input; a list repeats its name."""
-        args = self.spec.inputs if self.spec else ()
-        return tuple(arg.name for arg in args for _ in self.arg_dtypes(arg))
+        return (self._types or self.types).gives
 
     def outputs(self) -> tuple[Ref, ...]:
         return tuple(Ref(self.name, port) for port in range(len(self.output_dtypes())))
 
     def function_attrs(self) -> tuple[str, ...]:
-        """The functions that the node's attributes name. See also `MetaGraph.callees`."""
-        if self.spec is not None and not self.spec.takes_functions:
-            return ()
+        """The functions that the node's attributes name; `MetaGraph.callees` is the one to ask."""
         names: list[str] = []
         pending = list(self.attrs.values())
         for value in pending:
@@ -134,12 +110,37 @@ class Node:
 
     def with_attrs(self, **values: Any) -> "Node":
         """A copy with these attributes set from Python values or AttrValue messages."""
-        return replace(self, attrs={**self.attrs, **_encoded(self.spec, values)})
+        old, new = self.attrs, _encoded(self.spec, values)
+        attrs = old.updated(new) if isinstance(old, BorrowedAttrs) else {**old, **new}
+        return self._with(attrs, values)
 
     def without_attrs(self, *names: str) -> "Node":
-        if not any(name in self.attrs for name in names):
+        if not any(map(self.attrs.__contains__, names)):
             return self
-        return replace(self, attrs={k: v for k, v in self.attrs.items() if k not in names})
+        return self._with({k: v for k, v in self.attrs.items() if k not in names}, names)
+
+    def moved(
+        self,
+        inputs: tuple[Ref, ...],
+        controls: tuple[str, ...],
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        origin: Origin | None = None,
+    ) -> "Node":
+        """The same op in another place. For many nodes this is far quicker than `replace`."""
+        name, device = name or self.name, self.device if device is None else device
+        rest = self.attrs, self.spec, origin or self.origin, self.source
+        node = Node(name, self.op, inputs, controls, device, *rest)
+        object.__setattr__(node, "_types", self._types)
+        return node
+
+    def _with(self, attrs: Mapping[str, Message], changed: Iterable[str]) -> "Node":
+        rest = self.spec, self.origin, self.source
+        node = Node(self.name, self.op, self.inputs, self.controls, self.device, attrs, *rest)
+        if self.spec is not None and not any(map(self.spec.typing_attrs.__contains__, changed)):
+            object.__setattr__(node, "_types", self._types)
+        return node
 
 
 def make_node(
@@ -163,8 +164,3 @@ def _encoded(spec: OpSpec | None, values: Mapping[str, Any]) -> dict[str, Messag
         key: encode_attr(value, "list(shape)" if key == "_output_shapes" else kinds.get(key))
         for key, value in values.items()
     }
-
-
-def _as_int(value: Any) -> int:
-    """A malformed or missing type or count reads as 0, which is also the unknown dtype."""
-    return value if isinstance(value, int) else 0

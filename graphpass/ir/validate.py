@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphpass.errors import ModelError, printable
+from graphpass.errors import ModelError
 from graphpass.ir.graph import Graph
 from graphpass.ir.limits import require_within_limits
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.model import Model
 from graphpass.ir.node import Ref
 from graphpass.schema.ops import op_spec
+from graphpass.wording import printable
 
 
 class Fault(NamedTuple):
@@ -44,7 +45,8 @@ def wiring_faults(graph: Graph) -> Iterator[Fault]:
         yield Fault("duplicate", graph.name, node.name, "has the same name as another node")
     for node in graph.nodes.values():
         missing = [str(ref) for ref in node.inputs if not _exists(graph, ref)]
-        missing += [f"^{name}" for name in node.controls if name not in graph.nodes]
+        if node.controls:
+            missing += [f"^{name}" for name in node.controls if name not in graph.nodes]
         for text in missing:
             cause = f"has a dangling input: {text} does not exist"
             yield Fault("dangling", graph.name, node.name, cause)
@@ -85,7 +87,7 @@ def _exists(graph: Graph, ref: Ref) -> bool:
     node = graph.nodes.get(ref.node)
     if node is None or node.spec is None:
         return node is not None
-    return not ref.spelling and ref.port < len(graph.output_dtypes(ref.node))
+    return not ref.spelling and ref.port < len(node.output_dtypes())
 
 
 def _on_cycle(graph: Graph) -> str:

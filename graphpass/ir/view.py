@@ -6,20 +6,14 @@ from graphpass.ir.graph import Graph
 
 
 def digraph(graph: Graph) -> "nx.DiGraph[str]":
-    """A vertex for each node name and an edge for each data or control dependency."""
+    """A vertex for each node name, with the data that `Model.to_networkx` documents."""
     view: nx.DiGraph[str] = nx.DiGraph()
     view.add_nodes_from(graph.nodes)
     view.add_edges_from(
-        (name, consumer) for name, consumers in graph.consumers.items() for consumer in consumers
+        (name, user, {"ports": [], "control": False})
+        for name, users in graph.consumers.items()
+        for user in users
     )
-    return view
-
-
-def annotated_digraph(graph: Graph) -> "nx.DiGraph[str]":
-    """`digraph`, with the data that `Model.to_networkx` documents."""
-    view = digraph(graph)
-    for _, _, edge in view.edges(data=True):
-        edge.update(ports=[], control=False)
     for name, node in graph.nodes.items():
         attrs = {key: node.attr(key) for key in node.attrs}
         view.nodes[name].update(op=node.op, device=node.device, attrs=attrs)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.selection import PLACEHOLDER_OPS
 from graphpass.analysis.sites import named_nodes
 from graphpass.errors import ModelError
 from graphpass.ir import Graph, MetaGraph
@@ -19,6 +18,7 @@ from graphpass.matching.refinement import exact_pairing
 from graphpass.matching.result import Change, Detail, Place
 from graphpass.matching.weave import weave
 from graphpass.matching.web import Web
+from graphpass.schema.families import PLACEHOLDER_OPS
 from graphpass.schema.messages import Message
 
 Stored: TypeAlias = Sequence[Message] | None

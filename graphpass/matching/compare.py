@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphpass.devices.clusters import CLUSTER_ATTR, REPLICATION_ATTR
-from graphpass.errors import listed
 from graphpass.matching.keys import Keys
 from graphpass.matching.plumbing import Plumbing, Tensor
 from graphpass.matching.result import Change, Detail, Place
@@ -18,6 +17,7 @@ from graphpass.matching.web import (
     Web,
     carries_data,
 )
+from graphpass.wording import listed
 
 UNUSED = Detail("unused", "true", None)
 _PLACEMENT = frozenset({"device", "name", CONTROL, COLOCATION, CLUSTER_ATTR, REPLICATION_ATTR})

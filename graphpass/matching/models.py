@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graphpass.errors import ModelError, listed, printable
+from graphpass.errors import ModelError
 from graphpass.io.read import PROTO_NAMES, checkpoint_files
 from graphpass.ir import MetaGraph, Model, Node
 from graphpass.matching.align import Alignment, align, interface
@@ -20,6 +20,7 @@ from graphpass.matching.weights import (
     same_content,
 )
 from graphpass.schema.messages import AttrValue, Message
+from graphpass.wording import listed, printable
 
 _DEVICE_TAGS = {"tpu", "gpu"}
 # These are derived from the graph file, and say nothing of their own.

@@ -17,6 +17,7 @@ from graphpass.ir.tensors import tensor_shape
 from graphpass.matching.checkpoint_objects import parse_objects, spelled_out
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
+from graphpass.wording import shape_text
 
 # Older savers write into a folder with a random name.
 _SAVER_FOLDER = re.compile(rb"_temp_[0-9a-f]{32}/part")
@@ -109,12 +110,6 @@ def _unknown(fields: Message) -> str:
 
 def message_text(message: Message) -> str:
     return text_format.MessageToString(message, as_one_line=True, print_unknown_fields=True)
-
-
-def shape_text(shape: Shape) -> str:
-    return (
-        "[...]" if shape is None else f"[{', '.join('?' if d is None else str(d) for d in shape)}]"
-    )
 
 
 def tensor_type(dtype: int, shape: Shape) -> str:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from graphpass.errors import InternalError
 from graphpass.ir import MetaGraph, Node, Ref
-from graphpass.ir.metagraph import CALL_OPS
+from graphpass.schema.families import CALL_OPS, LAUNCH_OPS
 
 CONTROL = "control inputs"
 COLOCATION = "colocated with"
 CONTROL_RESULTS = "control results"
-CALLS = CALL_OPS | {"TPUPartitionedCall", "BatchFunction"}
+CALLS = CALL_OPS | LAUNCH_OPS
 # Edges from a function to each of its nodes.
 MEMBER = "member"
 

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from graphpass.errors import printable
 from graphpass.matching.values import attr_text
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.layout import Layouts
@@ -11,6 +10,7 @@ from graphpass.pictures.scene import Item
 from graphpass.pictures.tree import Group
 from graphpass.pictures.views import View, Viewer
 from graphpass.render.changes import MARKS
+from graphpass.wording import printable
 
 
 class _Table:

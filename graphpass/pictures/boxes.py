@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from graphpass.errors import printable
 from graphpass.matching.grouping import retyping
 from graphpass.pictures.scene import Item, Scene, replica_of
 from graphpass.pictures.tree import Group, Part, Tree
 from graphpass.render.changes import MARKS, detail_line, op_tally
-from graphpass.render.words import counted
+from graphpass.wording import counted, printable
 
 _WIDEST = 46
 # The scopes that `convert` adds beside a cluster.

@@ -19,10 +19,10 @@ class EdgeShapes:
 
     def of(self, graph: Graph) -> dict[Ref, str]:
         used = {ref for node in graph.nodes.values() for ref in node.inputs}
-        used.update(Ref(name) for name in graph.nodes if graph.output_dtypes(name))
+        used.update(Ref(name) for name in graph.nodes if graph.nodes[name].output_dtypes())
         given = self._arguments.get(graph.name, {})
         shapes = {ref: _recorded(graph.nodes.get(ref.node), ref.port) for ref in used}
-        shapes |= {ref: _static(fact) for ref, fact in given.items() if shapes.get(ref) is None}
+        shapes |= {ref: fact.sizes for ref, fact in given.items() if shapes.get(ref) is None}
         unknown = [ref for ref, shape in shapes.items() if shape is None and _has_shape(graph, ref)]
         # Inferring a call infers all below it, so one budget covers the whole model.
         if unknown and self._inferred + len(graph.nodes) <= _MOST_NODES_INFERRED:
@@ -35,7 +35,7 @@ class EdgeShapes:
                 if node.op == "TPUReplicatedInput" and node.inputs[:1] and node.inputs[0] in given:
                     facts[Ref(node.name)] = given[node.inputs[0]]
             inferred = infer_shapes(self._meta, graph, facts)
-            shapes |= {ref: _static(inferred[ref]) for ref in unknown}
+            shapes |= {ref: inferred[ref].sizes for ref in unknown}
         for node in graph.nodes.values():
             name = node.attr("f") if node.op.endswith("PartitionedCall") else None
             if (callee := self._meta.functions.get(name or "")) and name not in self._arguments:
@@ -50,12 +50,6 @@ class EdgeShapes:
 
 def _has_shape(graph: Graph, ref: Ref) -> bool:
     return graph.dtype(ref) not in (dtypes.RESOURCE, dtypes.VARIANT)
-
-
-def _static(fact: Fact) -> Shape:
-    return (
-        None if fact.shape is None else tuple(d if isinstance(d, int) else None for d in fact.shape)
-    )
 
 
 def _recorded(node: Node | None, port: int) -> Shape:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.pictures.tree import Group, Part
 from graphpass.pictures.views import MOST_BOXES, View, Viewer
+from graphpass.wording import listed, printable
 
 _HOPS = 2
 

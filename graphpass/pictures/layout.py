@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import graphviz
 
-from graphpass.errors import GraphpassError, printable
+from graphpass.errors import GraphpassError
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.views import View
+from graphpass.wording import printable
 
 # Points for each character and line of the page's monospaced text.
 _CHARACTER, _LINE = 7.25, 16

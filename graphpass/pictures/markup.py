@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
-from graphpass.errors import printable
+from graphpass.wording import printable
 
 
 class Markup(str):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphpass.analysis.selection import Selection, select
-from graphpass.errors import OptionError, OutputError, listed, printable
+from graphpass.errors import OptionError, OutputError
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Model
 from graphpass.matching import Diff
@@ -24,7 +24,7 @@ from graphpass.pictures.replicas import replicas_html
 from graphpass.pictures.scene import Scene, Sheet, add_metagraph
 from graphpass.pictures.views import View, Viewer
 from graphpass.render.changes import MARKS, entries, headline, largest_first, weight_line
-from graphpass.render.words import counted
+from graphpass.wording import counted, listed, printable
 
 FORMATS = (".html", ".svg", ".png", ".pdf", ".dot")
 _MOST_STEPS = 2000
@@ -110,8 +110,9 @@ def model_picture(
     model: Model, selection: Selection, focus: str | None, depth: int | None
 ) -> Picture:
     meta = model.metagraph(selection.tags)
-    narrowed = selection.signatures or selection.inputs or selection.outputs
-    add_metagraph(scene := Scene(), meta, chosen=select(model, selection)[1] if narrowed else ())
+    add_metagraph(
+        scene := Scene(), meta, chosen=select(model, selection)[1] if selection.narrows else ()
+    )
     viewer = Viewer(scene)
     line = f"{counted(len(scene.items), 'node')}, {counted(len(meta.functions), 'function')}"
     line += f"; signatures {listed(meta.signatures, 4)}" if meta.signatures else ""

@@ -9,7 +9,8 @@ from graphpass.pictures.markup import Markup, tag, together
 from graphpass.pictures.picture import Picture
 from graphpass.pictures.scene import Scene, add_metagraph
 from graphpass.pictures.views import Viewer
-from graphpass.render.words import counted, percent
+from graphpass.render.text import percent
+from graphpass.wording import counted
 
 
 def plan_picture(draft: Draft, focus: str | None, depth: int | None) -> Picture:

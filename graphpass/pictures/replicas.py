@@ -9,7 +9,7 @@ from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.ir import MetaGraph
 from graphpass.pictures.markup import Markup, tag, together
 from graphpass.pictures.scene import replica_of
-from graphpass.render.words import counted
+from graphpass.wording import counted
 
 _MOST_CHIPS = 1024
 

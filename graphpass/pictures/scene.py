@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphpass.analysis.selection import PLACEHOLDER_OPS, default_outputs
+from graphpass.analysis.selection import default_outputs
 from graphpass.devices.clusters import cluster_of, clusters_in
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
@@ -13,11 +13,12 @@ from graphpass.matching import Detail
 from graphpass.matching.weave import cluster_functions
 from graphpass.pictures.edge_shapes import EdgeShapes
 from graphpass.schema import dtypes
+from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS
 
 NOT_SERVING = "savers, initialisers and other nodes that no request runs"
 UNUSED = "unused nodes"
 
-_SOURCES = ("Const", "HostConst", "VarHandleOp", "Variable", "VariableV2", "HashTable")
+_SOURCES = VARIABLE_OPS | {"Const", "HostConst", "HashTable"}
 _CARRIERS = frozenset(
     {"ReadVariableOp", "Identity", "Cast", "Reshape", "ExpandDims", "TPUReplicatedInput", "Enter"}
 )

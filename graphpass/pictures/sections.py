@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from graphpass.analysis.plan import Plan, Tensor
-from graphpass.errors import listed
 from graphpass.pictures.markup import Markup, section, table, tag, together
 from graphpass.render.changes import op_tally
 from graphpass.render.plan import plan_text
+from graphpass.render.text import percent, typed
 from graphpass.render.verification import verification_text
-from graphpass.render.words import counted, percent, typed
 from graphpass.rules.findings import Audit
 from graphpass.verification import Verification
+from graphpass.wording import counted, listed
 
 # These reasons say what a node is, and not what went against it, so they get no colour.
 _PLAIN_REASONS = ("input", "captured", "variable", "no-input", "rim")

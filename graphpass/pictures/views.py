@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphpass.pictures.boxes import Box, Boxes, clipped
 from graphpass.pictures.scene import NOT_SERVING, Item, Scene
 from graphpass.pictures.tree import Group, Part, Tree, leaves_of
-from graphpass.render.words import counted
+from graphpass.wording import counted
 
 MOST_BOXES = 300
 

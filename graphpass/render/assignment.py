@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from graphpass.api.assign import DeviceAssignment
-from graphpass.render.words import counted, joined
+from graphpass.render.text import joined
+from graphpass.wording import counted
 
 
 def assignment_text(a: DeviceAssignment) -> str:

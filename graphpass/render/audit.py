@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from graphpass.render.words import counted, first, joined
+from graphpass.render.text import first, joined
+from graphpass.wording import counted
 
 if TYPE_CHECKING:
     from graphpass.api.explain import Explanation

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from graphpass.errors import listed
 from graphpass.matching import Change, Detail, Diff, WeightChange
 from graphpass.matching.aside import ARGUMENTS, UNSERVED
 from graphpass.matching.compare import UNUSED
 from graphpass.matching.grouping import MOST_NAMED_SINGLY, Group, Grouper
-from graphpass.render.words import counted, tally
+from graphpass.render.text import tally
+from graphpass.wording import counted, listed
 
 MARKS = {"added": "+", "removed": "-", "changed": "~", "moved": ">", "inlined": "="}
 

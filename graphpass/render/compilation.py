@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from graphpass.compilation import Compilation, MaxBatch, Program
 from graphpass.compilation.result import in_binary_units
-from graphpass.render.words import counted, joined, percent
+from graphpass.render.text import joined, percent
+from graphpass.wording import counted
 
 _OUTCOMES = {
     "too-large": "does not fit",

@@ -4,7 +4,7 @@ from collections import Counter
 
 from graphpass.matching import Diff
 from graphpass.render.changes import MARKS, entries, headline, largest_first, weight_line
-from graphpass.render.words import first, joined
+from graphpass.render.text import first, joined
 
 _MOST_ENTRIES = 20
 _MOST_WEIGHTS = 10

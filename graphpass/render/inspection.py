@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphpass.analysis.summary import Inspection, MetaGraphSummary, SignatureSummary
-from graphpass.render.words import counted, first, in_bytes, joined, tally, typed
+from graphpass.render.text import first, in_bytes, joined, tally, typed
+from graphpass.wording import counted
 
 _KINDS = {"graphdef": "GraphDef", "metagraph": "MetaGraph", "savedmodel": "SavedModel"}
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphpass.analysis.plan import Cluster, HostGroup, Plan, Tensor
-from graphpass.errors import listed
-from graphpass.render.words import counted, first, in_bytes, joined, percent, tally, typed
+from graphpass.render.text import first, in_bytes, joined, percent, tally, typed
+from graphpass.wording import counted, listed
 
 
 def plan_text(plan: Plan, *, brief: bool = False) -> str:

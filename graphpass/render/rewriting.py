@@ -1,6 +1,6 @@
 """What every rewrite reports of its own audit."""
 
-from graphpass.render.words import first, joined
+from graphpass.render.text import first, joined
 from graphpass.rules.findings import Audit
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from graphpass.errors import printable
 from graphpass.render.audit import place_text
 from graphpass.rules.baseline import mark_of
 from graphpass.rules.findings import Audit, Finding, Place
 from graphpass.rules.registry import RULES
 from graphpass.rules.rule import Rule
+from graphpass.wording import printable
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

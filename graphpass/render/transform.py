@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from graphpass.api.passes import Pass
 from graphpass.api.transform import Transformation
-from graphpass.errors import printable
 from graphpass.render.rewriting import audit_summary
+from graphpass.render.text import joined
 from graphpass.render.verification import verification_text
-from graphpass.render.words import joined
+from graphpass.wording import printable
 
 
 def transformation_text(result: Transformation) -> str:

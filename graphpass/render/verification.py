@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from graphpass.errors import printable
 from graphpass.verification import ClusterCheck, Comparison, OutputComparison, Verification
 from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES
+from graphpass.wording import counted, printable
 
 _PASSED = {
     "wiring": "wiring is sound",
@@ -34,7 +34,7 @@ def verification_text(v: Verification) -> str:
 
 
 def _comparison_lines(comparison: Comparison) -> Iterator[str]:
-    feeds = f"{comparison.feeds} feed{'' if comparison.feeds == 1 else 's'}"
+    feeds = counted(comparison.feeds, "feed")
     if comparison.batches:
         feeds += f" at batch {', '.join(map(str, comparison.batches))}"
     if comparison.threads > 1:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphpass.errors import OptionError, OutputError, printable
+from graphpass.errors import OptionError, OutputError
 from graphpass.io.read import PROTO_NAMES
 from graphpass.io.text import read_text
 from graphpass.rules.engine import stable
 from graphpass.rules.findings import Finding, Place
+from graphpass.wording import printable
 
 VERSION = 1
 _AGAIN = "write it again with --write-baseline"

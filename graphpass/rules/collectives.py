@@ -135,10 +135,8 @@ def unequal_shapes(subject: Subject) -> Iterator[Hit]:
     for members in subject.exchanges:
         for met in instances(members):
             senders = [member for member in met if "Recv" not in member.node.op]
-            shapes = [subject.shapes.input(m.frame, m.node, 0).shape for m in senders]
-            known = [
-                [d if isinstance(d, int) else None for d in s] for s in shapes if s is not None
-            ]
+            shapes = [subject.shapes.input(m.frame, m.node, 0).sizes for m in senders]
+            known = [list(shape) for shape in shapes if shape is not None]
             first, op = met[0], met[0].node.op
             if len(set(map(len, known))) > 1 or any(
                 len(set(sizes) - {None}) > 1 for sizes in zip(*known, strict=True)

@@ -39,14 +39,13 @@ def examine(
 ) -> tuple[list[Finding], list[Audited]]:
     """The findings of each selected MetaGraph, gravest first. Nothing is executed."""
     selection = selection or Selection()
-    narrowed = bool(selection.signatures or selection.inputs or selection.outputs)
     metas = model.metagraphs
-    if narrowed or selection.tags is not None:
+    if selection.narrows or selection.tags is not None:
         metas = (model.metagraph(selection.tags),)
     findings, audited = [], []
     for meta in metas:
         require_within_limits(model.label, meta)
-        chosen = select_signatures(model, meta, selection) if narrowed else None
+        chosen = select_signatures(model, meta, selection) if selection.narrows else None
         stated = None if len(metas) > 1 and _is_for_another(model, meta, target) else target
         first = meta is metas[0]
         subject = Subject(model, meta, "cpu", runtime, topology, chosen=chosen, first=first)

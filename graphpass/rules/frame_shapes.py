@@ -6,9 +6,7 @@ from graphpass.analysis.flow import Frame
 from graphpass.analysis.selection import declared_shape
 from graphpass.analysis.shapes import Dims, Fact, Shapes, infer_shapes
 from graphpass.ir import MetaGraph, Node, Ref
-from graphpass.ir.metagraph import CALL_OPS
-
-_LAUNCHES = ("TPUPartitionedCall", "BatchFunction")
+from graphpass.schema.families import CALL_OPS, LAUNCH_OPS
 
 
 @dataclass(eq=False)
@@ -36,7 +34,7 @@ class FrameShapes:
         at, source = frame, ref
         while at.parent is not None and at.call is not None and source.node in at.graph.args:
             slot = at.graph.args.index(source.node)
-            if at.call.op not in (*CALL_OPS, *_LAUNCHES) or slot >= len(at.call.inputs):
+            if at.call.op not in CALL_OPS | LAUNCH_OPS or slot >= len(at.call.inputs):
                 break
             source, at = at.call.inputs[slot], at.parent
         node = at.graph.nodes.get(source.node)
@@ -48,7 +46,7 @@ class FrameShapes:
         return self.of(frame)[node.inputs[slot]]
 
     def _entered(self, outer: Shapes, call: Node, frame: Frame) -> Shapes:
-        if call.op not in _LAUNCHES:
+        if call.op not in LAUNCH_OPS:
             return outer.inside(call.name, frame.graph.name)
         pairs = zip(frame.graph.args, call.inputs, strict=False)
         return infer_shapes(self.meta, frame.graph, {Ref(arg): outer[ref] for arg, ref in pairs})

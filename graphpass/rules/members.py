@@ -76,7 +76,7 @@ def scalar(frame: Frame, node: Node, slot: int) -> int | None:
 
 
 def _key(frame: Frame, node: Node, name: str) -> int | None:
-    if name not in (names := node.input_names()):
+    if name not in (names := node.types.input_names):
         value = node.attr(name)
         return value if isinstance(value, int) else None
     found = origin(frame, node, names.index(name))

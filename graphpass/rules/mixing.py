@@ -49,8 +49,7 @@ def _deals_to_replicas(meta: MetaGraph, batch: Node) -> bool:
     return any(
         REPLICA_ATTR in node.attrs
         or (node.op == "TPUReplicateMetadata" and node.attr("num_replicas") != 1)
-        for name in meta.functions_under([batch])
-        for node in meta.functions[name].nodes.values()
+        for node in meta.nodes_under([batch])
     )
 
 
@@ -89,7 +88,7 @@ class _Walk:
     def _node(
         self, graph: Graph, node: Node, given: list[_Held], outputs: Sequence[Fact]
     ) -> list[_Held]:
-        callee, count = self.meta.callee(node), len(graph.output_dtypes(node.name))
+        callee, count = self.meta.callee(node), len(node.output_dtypes())
         if node.op == "TPUPartitionedCall":
             callee, given = self.meta.functions.get(node.attr("f")), given[:-1]
         if callee is not None and self.depth < MAX_DEPTH // 2:

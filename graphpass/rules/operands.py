@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphpass.analysis.eligibility import SHAPE_OPS, constant_slots
-from graphpass.analysis.variables import BRANCH_OPS, READ_OPS, WHILE_OPS, bound_inputs
+from graphpass.analysis.op_support import constant_slots
+from graphpass.analysis.variables import bound_inputs, is_invariant
+from graphpass.devices.clusters import OUTSIDE_ATTR
 from graphpass.ir import ARG, Graph, Node, Ref
-from graphpass.rules.programs import OUTSIDE_ATTR, Program
-from graphpass.rules.tracing import is_invariant, through_identities
+from graphpass.rules.programs import Program
+from graphpass.schema.families import BRANCH_OPS, READ_OPS, SHAPE_OPS, WHILE_OPS
 
 _UNKNOWN = 1
 _KNOWN_OPS = SHAPE_OPS | {
@@ -49,7 +50,7 @@ def unknown_operands(program: Program) -> list[Operand]:
 
 def _is_constant(graph: Graph, ref: Ref) -> bool:
     """The runtime moves the host's constants into a cluster; all else arrives as a parameter."""
-    return graph.nodes[through_identities(graph, ref).node].op == "Const"
+    return graph.nodes[graph.copied_from(ref).node].op == "Const"
 
 
 def _callees_first(program: Program) -> Iterator[Graph]:
@@ -82,7 +83,7 @@ def _summary(
     found = _Summary()
     for node in ordered:
         inputs = [masks.get(ref, 0) for ref in node.inputs]
-        count = len(graph.output_dtypes(node.name))
+        count = len(node.output_dtypes())
         if OUTSIDE_ATTR in node.attrs:
             outputs = [_UNKNOWN] * count
         elif program.library.callees(graph, node):
@@ -90,7 +91,7 @@ def _summary(
         else:
             for slot in constant_slots(node):
                 if slot < len(inputs) and inputs[slot]:
-                    found.needs[Operand(graph, node, node.input_names()[slot])] = inputs[slot]
+                    found.needs[Operand(graph, node, node.types.input_names[slot])] = inputs[slot]
             changing = node.op in READ_OPS or (node.spec is not None and node.spec.stateful)
             mask = 0 if node.op in _KNOWN_OPS else _union(inputs) | changing
             outputs = inputs if node.op == "IdentityN" else [mask] * count
@@ -112,7 +113,7 @@ def _through_call(
     if node.op in WHILE_OPS:
         given = [m if is_invariant(meta, node, s) else m | _UNKNOWN for s, m in enumerate(given)]
     chooser = masks.get(node.inputs[0], 0) if node.op in BRANCH_OPS else 0
-    outputs = [chooser] * len(graph.output_dtypes(node.name))
+    outputs = [chooser] * len(node.output_dtypes())
     for name in program.library.callees(graph, node):
         summary = summaries.get(name, _Summary())
         for operand, mask in summary.needs.items():

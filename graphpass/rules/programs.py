@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from graphpass.devices.clusters import TpuCluster
+from graphpass.devices.clusters import OUTSIDE_ATTR, TpuCluster
 from graphpass.ir import ARG, Graph, Node
 from graphpass.rules.reach import Library
 from graphpass.rules.rule import Hit, Severity, at
@@ -13,8 +13,6 @@ from graphpass.rules.rule import Hit, Severity, at
 if TYPE_CHECKING:
     from graphpass.devices.metadata import ReplicateMetadata
     from graphpass.rules.subject import Subject
-
-OUTSIDE_ATTR = "_xla_outside_compilation"
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.rules import (
     attributes,
     batching,
@@ -21,6 +21,7 @@ from graphpass.rules import (
     tpu_wiring,
 )
 from graphpass.rules.rule import FAMILIES, Check, Rule
+from graphpass.wording import listed, printable
 
 _MODULES = (
     *(structure, attributes, interface, state, safety, target, runtime),

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import VARIABLE_OPS
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.ir import Graph, Node
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
@@ -14,6 +13,7 @@ from graphpass.rules.rule import Hit, at, rule, transform
 from graphpass.rules.subject import Subject
 from graphpass.rules.tracing import is_conditional, is_mirror, origin
 from graphpass.schema import dtypes
+from graphpass.schema.families import VARIABLE_OPS, writes_variable
 
 GRAPH_LIMIT_BYTES = 2**31
 # Smaller weights are not worth a finding.
@@ -26,10 +26,7 @@ _RANDOM = re.compile(
 )
 _OPTIMISER = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]")
 _GRADIENT = re.compile(r"\w+(Grad(V\d)?|BackpropFilter(V2)?)$|SymbolicGradient")
-_WRITE = re.compile(
-    r"Assign|ResourceScatter|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)$|(Resource)?CountUpTo"
-    r"|(Resource)?StridedSliceAssign|LookupTable(Insert|Remove)|Rng(ReadAnd)?Skip"
-)
+_OTHER_WRITES = ("LookupTableInsert", "LookupTableRemove", "RngSkip", "RngReadAndSkip")
 
 
 @rule("SRV001", "warning", _INFERENCE)
@@ -78,7 +75,7 @@ def writes_state(subject: Subject) -> Iterator[Hit]:
 
     Answers then depend on earlier and concurrent requests, and on which server took them.
     """
-    for frame, node in subject.serving.runs(_matches(_WRITE)) if _serves(subject) else ():
+    for frame, node in subject.serving.runs(_writes_state) if _serves(subject) else ():
         handle = origin(frame, node, 0)
         if handle is None or not is_mirror(handle.node):
             yield at(frame.graph, node, f"a request changes the model's state with {node.op}")
@@ -155,6 +152,12 @@ def _serves(subject: Subject) -> bool:
 
 def _matches(pattern: re.Pattern[str]) -> Callable[[str], bool]:
     return lambda op: pattern.match(op) is not None and "__" not in op
+
+
+def _writes_state(op: str) -> bool:
+    """Optimisers are another rule's, and a name with two underscores is a function's."""
+    writes = writes_variable(op) or op.startswith(_OTHER_WRITES)
+    return writes and not _OPTIMISER.match(op) and "__" not in op
 
 
 def _has_no_statistics(graph: Graph, node: Node) -> bool:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.io.text import read_text
+from graphpass.wording import listed, printable
 
 _LISTS = ("select", "extend-select", "ignore")
 _TEXTS = ("fail-on", "target", "runtime", "topology", "baseline")

@@ -28,7 +28,7 @@ def sharding_faults(program: Program, graph: Graph, node: Node) -> Iterator[str]
         return
     if sharding is None:
         return
-    results = len(graph.output_dtypes(node.name))
+    results = len(node.output_dtypes())
     if sharding.type == _TUPLE and len(sharding.tuple_shardings) != results:
         yield f"its tuple has {len(sharding.tuple_shardings)} shardings for {results} results"
     for part in sharding.tuple_shardings if sharding.type == _TUPLE else [sharding]:

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphpass.analysis.flow import VARIABLE_OPS
-from graphpass.analysis.selection import ASSIGN_OPS, TABLE_INIT_OPS
-from graphpass.analysis.variables import read_only_variables
+from graphpass.analysis.variables import read_only_variables, resource_name
 from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.read import checkpoint_files
@@ -15,8 +13,9 @@ from graphpass.ir.tensors import constant_values
 from graphpass.rules.reach import Reach
 from graphpass.rules.rule import Hit, Severity, at, rule
 from graphpass.rules.subject import Subject
-from graphpass.rules.tracing import constant, is_mirror, origin, resource_name
+from graphpass.rules.tracing import constant, is_mirror, origin
 from graphpass.schema import dtypes
+from graphpass.schema.families import ASSIGN_OPS, TABLE_INIT_OPS, VARIABLE_OPS
 
 _COPY_AGAIN = "Copy the whole model again; with Git LFS, fetch the large files first."
 _ANONYMOUS = "AnonymousHashTable"

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from graphpass.analysis.variables import WHILE_OPS, bound_inputs
+from graphpass.analysis.variables import bound_inputs
 from graphpass.ir import ARG, Graph, MetaGraph, Node
 from graphpass.rules.rule import EXPORT_AGAIN, Hit, at, rule
 from graphpass.rules.subject import Subject
 from graphpass.schema import dtypes
+from graphpass.schema.families import WHILE_OPS
 
 # tensorflow/core/common_runtime/graph_constructor.cc, IsValidNodeName
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
@@ -87,7 +88,7 @@ def wrong_dtype(subject: Subject) -> Iterator[Hit]:
         for name, message in _dtype_faults(graph):
             yield Hit(message, graph.name, name, subject.gravity(graph.name))
     for graph, node, function, given in _bindings(subject):
-        takes = [function.output_dtypes(arg)[0] for arg in function.args]
+        takes = [function.nodes[arg].output_dtypes()[0] for arg in function.args]
         pairs = [("passes", "takes", given, takes)]
         if node.op != "BatchFunction" and not (
             node.op in WHILE_OPS and function.name == node.attr("cond")

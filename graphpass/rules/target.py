@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from graphpass.analysis.op_support import kernel_obstacle
 from graphpass.devices.clusters import is_tpu_op
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.io.read import PROTO_NAMES
@@ -234,17 +235,11 @@ def _kernel_fault(subject: Subject, graph: Graph, node: Node) -> Hit | None:
         fix = (
             "Export the RNN with `use_cudnn=False` or on a machine with no GPU, or serve on a GPU."
         )
-    elif {dtypes.FLOAT16, dtypes.BFLOAT16} & {*node.input_dtypes(), *node.output_dtypes()}:
+    elif {dtypes.FLOAT16, dtypes.BFLOAT16} & node.types.dtypes:
         fix = f"Run {transform('to-float32')}." if kernel_constraints("CPU", node.op) else ""
     return at(graph, node, on_cpu, fix=fix)
 
 
 def _mismatch(node: Node, device: Device) -> str:
-    for kernel in kernel_constraints(device, node.op):
-        if all(node.attr(name) in allowed for name, allowed in kernel.items()):
-            return ""
-    # Nearly every node ends above, which spares a sound model the import of shape inference.
-    from graphpass.analysis.eligibility import kernel_obstacle
-
     reason = kernel_obstacle(node, device)
     return "" if reason is None else reason.detail

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from graphpass.analysis.compiler_gaps import refused_dtype
-from graphpass.analysis.control_flow import CONTROL_FLOW_OPS
-from graphpass.devices.clusters import cluster_of
+from graphpass.analysis.op_support import VALUE_SHAPED_OPS, kernel_obstacle
+from graphpass.devices.clusters import OUTSIDE_ATTR, cluster_of
 from graphpass.ir import Graph, Node
-from graphpass.rules.programs import OUTSIDE_ATTR, Program
+from graphpass.rules.programs import Program
 from graphpass.rules.rule import Hit, at, rule
 from graphpass.rules.shardings import sharding_faults, split_variable_fault
 from graphpass.rules.subject import Subject
 from graphpass.rules.tracing import calls_above
 from graphpass.schema import dtypes
+from graphpass.schema.families import TF1_CONTROL_FLOW_OPS
 
 _ON_HOST = "Keep the op on the host, as `graphpass convert` does with the plain model."
 _FRAME_OPS = ("NoOp", "TPUReplicate", "TPUPartitioned", "TPUCompilationResult", "GuaranteeConst")
@@ -50,7 +50,7 @@ def ineffective_op(subject: Subject) -> Iterator[Hit]:
     """
     for program in subject.tpu:
         for graph, node in program.body:
-            if node.op in CONTROL_FLOW_OPS:
+            if node.op in TF1_CONTROL_FLOW_OPS:
                 yield at(graph, node, "the TPU bridge does not support TF1 control flow")
             elif node.op in _DROPPED and OUTSIDE_ATTR not in node.attrs:
                 yield at(graph, node, f"{node.op} does nothing in a TPU cluster")
@@ -86,7 +86,6 @@ def recompiles(subject: Subject) -> Iterator[Hit]:
     """
     if not subject.tpu:
         return
-    from graphpass.analysis.eligibility import VALUE_SHAPED_OPS
 
     for program in subject.tpu:
         for graph, node in program.body:
@@ -160,18 +159,17 @@ def _can_move(node: Node) -> bool:
 
 
 def _obstacle(program: Program, graph: Graph, node: Node) -> str:
-    from graphpass.analysis.eligibility import kernel_obstacle
 
     op = node.op
-    if OUTSIDE_ATTR in node.attrs or op in _DROPPED or op in CONTROL_FLOW_OPS:
+    if OUTSIDE_ATTR in node.attrs or op in _DROPPED or op in TF1_CONTROL_FLOW_OPS:
         return ""
     if op.startswith(_FRAME_OPS):
         return ""
     if op in ("Placeholder", "PlaceholderV2"):
         return "a placeholder inside a cluster cannot be fed"
-    if any(map(dtypes.is_reference, (*node.input_dtypes(), *graph.output_dtypes(node.name)))):
+    if any(map(dtypes.is_reference, node.types.dtypes)):
         return f"{op} handles a TF1 reference variable, which a TPU cannot hold"
-    if dtypes.STRING in (*node.input_dtypes(), *graph.output_dtypes(node.name)):
+    if dtypes.STRING in node.types.dtypes:
         users = [graph.nodes[name] for name in graph.consumers[node.name]]
         # The text of an assertion goes with it, and a constant follows its user to the host.
         if op == "Const" and all(u.op in _DROPPED or OUTSIDE_ATTR in u.attrs for u in users):
@@ -179,7 +177,5 @@ def _obstacle(program: Program, graph: Graph, node: Node) -> str:
         return f"{op} handles strings, which a TPU cannot hold"
     if program.library.meta.callees(node):
         return ""
-    if reason := kernel_obstacle(node, "TPU"):
-        return reason.detail
-    dtype = refused_dtype(node)
-    return f"{op} with {dtypes.name(dtype)} does not compile for a TPU" if dtype else ""
+    reason = kernel_obstacle(node, "TPU")
+    return reason.detail if reason else ""

@@ -103,7 +103,9 @@ def copied_resource(subject: Subject) -> Iterator[Hit]:
     from graphpass.analysis.wiring import resource_faults
 
     top, constants = subject.meta.graph, read_only_variables(subject.meta, subject.served)
-    handles = {name for name in subject.served if dtypes.RESOURCE in top.output_dtypes(name)}
+    handles = {
+        name for name in subject.served if dtypes.RESOURCE in top.nodes[name].output_dtypes()
+    }
     # A read-only variable is sound, and following thousands of them would be slow.
     followed = subject.served - (handles & constants)
     for program in programs if handles - constants else ():

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from graphpass.devices.clusters import cluster_of
+from graphpass.devices.clusters import OUTSIDE_ATTR, REPLICATION_ATTR, cluster_of
 from graphpass.ir import Node
-from graphpass.rules.programs import OUTSIDE_ATTR, Program
+from graphpass.rules.programs import Program
 from graphpass.rules.rule import Hit, at, rule
 from graphpass.rules.subject import Subject
 
@@ -147,7 +147,7 @@ def nested_cluster(subject: Subject) -> Iterator[Hit]:
         for node in (*program.members.values(), *fed):
             # The newer spelling of a cluster's mark comes with this attribute.
             if node.attr("_xla_compile_device_type") == "TPU" and (
-                "_replication_info" not in node.attrs
+                REPLICATION_ATTR not in node.attrs
             ):
                 yield program.hit("is already marked for compilation on one TPU core", node)
 

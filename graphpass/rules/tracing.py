@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphpass.analysis.flow import Frame, Tensor
-from graphpass.analysis.variables import BRANCH_OPS, WHILE_OPS, bound_inputs
-from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
+from graphpass.analysis.variables import bound_inputs, is_invariant
+from graphpass.ir import ARG, Node
 from graphpass.ir.tensors import constant_values
+from graphpass.schema.families import BRANCH_OPS, WHILE_OPS
 
 _COPIES = frozenset({"Identity", "RefIdentity", "StopGradient", "Snapshot", "GuaranteeConst"})
 _GATES = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch"})
@@ -61,28 +62,6 @@ def is_conditional(frame: Frame) -> bool:
     return any(call.op in BRANCH_OPS for _, call in calls_above(frame))
 
 
-def resource_name(node: Node) -> tuple[str, str]:
-    """Handles with one container and shared name are one resource, wherever they stand."""
-    return str(node.attr("container")), str(node.attr("shared_name") or node.name)
-
-
 def is_mirror(node: Node) -> bool:
     """Whether `convert` made this variable: a copy of a weight, which the first request fills."""
     return str(node.attr("shared_name")).startswith("graphpass_")
-
-
-def is_invariant(meta: MetaGraph, loop: Node, slot: int) -> bool:
-    """Whether a loop's body hands one of its variables on unchanged."""
-    body = meta.functions.get(loop.attr("body"))
-    if body is None or slot >= min(len(body.args), len(body.results)):
-        return False
-    return through_identities(body, body.results[slot].ref).node == body.args[slot]
-
-
-def through_identities(graph: Graph, ref: Ref) -> Ref:
-    for _ in graph.nodes:
-        node = graph.nodes.get(ref.node)
-        if node is None or node.op != "Identity" or not node.inputs:
-            break
-        ref = node.inputs[0]
-    return ref

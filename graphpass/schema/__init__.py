@@ -1,1 +1,1 @@
-"""What TensorFlow defines, as generated data: messages, data types, ops and kernels."""
+"""What TensorFlow defines: messages, data types, ops and kernels, mostly as generated data."""

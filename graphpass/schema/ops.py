@@ -1,9 +1,9 @@
 """Op definitions: the inputs, outputs and attributes of each TensorFlow op."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphpass.schema.messages import DATA, Message, OpList
 
@@ -21,7 +21,11 @@ class ArgSpec(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class OpSpec:
-    """An OpDef in plain Python. `defaults` holds AttrValue messages."""
+    """An OpDef in plain Python. `defaults` holds AttrValue messages.
+
+    `typing_attrs` name the op's types and the lengths of its lists. `typings` is where the IR
+    remembers what follows from each choice of those.
+    """
 
     name: str
     inputs: tuple[ArgSpec, ...]
@@ -31,6 +35,8 @@ class OpSpec:
     takes_functions: bool
     stateful: bool
     source: Message
+    typing_attrs: tuple[str, ...]
+    typings: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
     def stock(self) -> bool:
@@ -49,15 +55,21 @@ def spec_of(op_def: Message) -> OpSpec:
 
     defaults = {a.name: a.default_value for a in op_def.attr if a.HasField("default_value")}
     kinds = {a.name: a.type for a in op_def.attr}
+    inputs, outputs = args(op_def.input_arg), args(op_def.output_arg)
+    typing = [name for name, kind in kinds.items() if kind in ("type", "list(type)")]
+    typing += (
+        k for a in (*inputs, *outputs) for k in (a.type_attr, a.number_attr, a.type_list_attr)
+    )
     return OpSpec(
         op_def.name,
-        args(op_def.input_arg),
-        args(op_def.output_arg),
+        inputs,
+        outputs,
         defaults,
         kinds,
         any("func" in kind for kind in kinds.values()),
         op_def.is_stateful,
         op_def,
+        tuple(dict.fromkeys(filter(None, typing))),
     )
 
 

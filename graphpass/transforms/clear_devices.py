@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from graphpass.analysis.flow import VARIABLE_OPS
 from graphpass.devices.clusters import is_tpu_op
 from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node
 from graphpass.ir.edit import recolocated
 from graphpass.ir.node import ARG
+from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import Message
-from graphpass.transforms.job import Job, Outcome, place, tally
+from graphpass.transforms.job import Job, Outcome, counts_text, place
 from graphpass.transforms.records import with_records
 
 
@@ -37,7 +37,7 @@ def clear_devices(job: Job) -> Outcome:
         model, pins = with_records(model, _clear_saved_devices), pins + saved
     if model is job.model:
         return Outcome(model, "no node is pinned")
-    return Outcome(model, f"removed {tally((pins, 'pin'), (stale, 'stale colocation'))}")
+    return Outcome(model, f"removed {counts_text((pins, 'pin'), (stale, 'stale colocation'))}")
 
 
 def _is_pinned(node: Node) -> bool:
@@ -56,7 +56,7 @@ def _require_free_placement(meta: MetaGraph) -> None:
     step = "convert the original model for the devices that you have"
     if replica_calls(meta):
         raise NotApplicableError(f"its pins are what spreads its replicas over devices; {step}")
-    pinned = any(_is_pinned(node) for graph in meta.graphs() for node in graph.nodes.values())
+    pinned = any(_is_pinned(node) for node in meta.nodes())
     devices: dict[tuple[str, str], str] = {}
     for graph in meta.graphs() if pinned else ():
         for node in graph.nodes.values():

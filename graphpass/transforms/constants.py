@@ -2,13 +2,13 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from graphpass.analysis.eligibility import kernel_obstacle
+from graphpass.analysis.op_support import kernel_obstacle
 from graphpass.analysis.shapes import infer_shapes
-from graphpass.errors import GraphpassError, NotApplicableError, printable
+from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.io.tensor_data import Array, storage_dtype
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, Node, Ref
@@ -18,6 +18,7 @@ from graphpass.runtime import ChildError, ChildLostError, Program, Runner
 from graphpass.schema import dtypes
 from graphpass.schema.messages import GraphDef
 from graphpass.transforms.job import Job
+from graphpass.wording import printable
 
 # Only these are ever evaluated: each is a function of its inputs, and touches nothing else.
 _PURE_OPS = """
@@ -65,7 +66,7 @@ def find_constants(job: Job, graph: Graph) -> Constants:
             pass
         elif _is_evaluable(node):
             shapes = shapes or infer_shapes(job.meta, graph, recorded=False)
-            own = {ref: _size(shapes[ref].shape, graph.dtype(ref)) for ref in node.outputs()}
+            own = {ref: _size(shapes[ref].full_shape, graph.dtype(ref)) for ref in node.outputs()}
             if sum(own.values()) > max(sum(sizes[ref] for ref in node.inputs), _SMALL_BYTES):
                 continue
             sizes |= {ref: int(size) for ref, size in own.items()}
@@ -86,15 +87,13 @@ def _is_spelled_out(node: Node) -> bool:
 def _is_evaluable(node: Node) -> bool:
     if node.op not in _PURE or not node.inputs or "_kernel" in node.attrs:
         return False
-    types = (*node.input_dtypes(), *node.output_dtypes())
+    types = node.types.dtypes
     # The size of a string does not follow from its shape.
     return all(storage_dtype(t) is not None for t in types) and not kernel_obstacle(node, "CPU")
 
 
-def _size(shape: Sequence[object] | None, dtype: int) -> float:
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    known = shape is not None and len(sizes) == len(shape)
-    return math.prod(sizes) * dtypes.size(dtype) if known else math.inf
+def _size(shape: tuple[int, ...] | None, dtype: int) -> float:
+    return math.inf if shape is None else math.prod(shape) * dtypes.size(dtype)
 
 
 def evaluate(job: Job, wanted: Mapping[Graph, Iterable[Ref]]) -> dict[Graph, dict[Ref, Array]]:

@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphpass.errors import NotApplicableError, OptionError, listed, printable
+from graphpass.errors import NotApplicableError, OptionError
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.attrs import decode_attr
 from graphpass.rules.runtime import is_hint, span
 from graphpass.schema import dtypes
 from graphpass.schema.releases import releases, releases_lacking
-from graphpass.transforms.job import Job, Outcome, counted, place
+from graphpass.transforms.job import Job, Outcome, place
 from graphpass.transforms.rewrite import Rewrite, standing_for
+from graphpass.wording import counted, listed, printable
 
 
 def downgrade(job: Job, *, runtime: str) -> Outcome:

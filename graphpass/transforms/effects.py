@@ -1,12 +1,15 @@
 """Which nodes do more than compute their outputs."""
 
-from graphpass.analysis.control_flow import CONTROL_FLOW_OPS
-from graphpass.analysis.selection import PLACEHOLDER_OPS
-from graphpass.analysis.variables import BRANCH_OPS, READ_OPS
 from graphpass.devices.clusters import is_tpu_op
 from graphpass.ir import MetaGraph, Node
-from graphpass.ir.metagraph import CALL_OPS
 from graphpass.schema import dtypes
+from graphpass.schema.families import (
+    BRANCH_OPS,
+    CALL_OPS,
+    PLACEHOLDER_OPS,
+    READ_OPS,
+    TF1_CONTROL_FLOW_OPS,
+)
 
 # Older ops that change state through a handle in a string, and are not marked as stateful.
 _UNMARKED = ("Stack", "TensorArray", "Queue", "Reader", "Barrier", "Accumulator", "Lookup")
@@ -16,7 +19,7 @@ def is_removable(node: Node) -> bool:
     """Whether the node can go once nothing uses it. An input cannot, as callers still feed it."""
     if node.spec is None or not node.spec.stock or node.spec.takes_functions:
         return False
-    if node.op in PLACEHOLDER_OPS or node.op in CONTROL_FLOW_OPS or is_tpu_op(node.op):
+    if node.op in PLACEHOLDER_OPS or node.op in TF1_CONTROL_FLOW_OPS or is_tpu_op(node.op):
         return False
     if node.op in READ_OPS:
         return True

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpass.analysis.flow import VARIABLE_OPS
 from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.io.tensor_data import Array
 from graphpass.ir import Graph, Node, Ref
 from graphpass.schema import dtypes
+from graphpass.schema.families import VARIABLE_OPS
 from graphpass.transforms.constants import Constants, evaluate, find_constants
-from graphpass.transforms.job import Job, Outcome, captured_constants, counted
+from graphpass.transforms.job import Job, Outcome, captured_constants
 from graphpass.transforms.rewrite import Rewrite, marks, retyped, standing_for, tensor_attr
+from graphpass.wording import counted
 
 _TRANSPOSED = frozenset({"Conv2DBackpropInput", "Conv3DBackpropInputV2"})
 _BATCHED = frozenset({"BatchMatMul", "BatchMatMulV2"})

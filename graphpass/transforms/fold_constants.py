@@ -9,8 +9,9 @@ from google.protobuf import text_format
 from graphpass.io.tensor_data import Array
 from graphpass.ir import Graph, Node, Ref
 from graphpass.transforms.constants import Constants, evaluate, find_constants
-from graphpass.transforms.job import Job, Outcome, counted
+from graphpass.transforms.job import Job, Outcome
 from graphpass.transforms.rewrite import Rewrite, standing_for, tensor_attr
+from graphpass.wording import counted
 
 # What earlier folds saved may pay for a fold that costs up to this many bytes.
 _AFFORDABLE_BYTES = 512

@@ -3,34 +3,27 @@
 import math
 from dataclasses import replace
 
-from graphpass.analysis.flow import VARIABLE_OPS
-from graphpass.analysis.selection import TABLE_INIT_OPS
-from graphpass.analysis.variables import read_only_variables
+from graphpass.analysis.variables import read_only_variables, resource_name
 from graphpass.devices.clusters import uses_tpu
 from graphpass.devices.hosts import replica_calls
-from graphpass.errors import NotApplicableError, listed, printable
+from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.io.parse import MAX_PROTO_BYTES
 from graphpass.io.tensor_data import Array, entry_shape, read_tensor, storage_dtype
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
-from graphpass.ir.edit import Builder, Names
+from graphpass.ir.edit import Builder, Names, only
 from graphpass.schema import dtypes
+from graphpass.schema.families import TABLE_INIT_OPS, VARIABLE_OPS
 from graphpass.schema.messages import Message
 from graphpass.transforms.handles import ByValue, Frozen
 from graphpass.transforms.idle_writes import without_idle_writes
 from graphpass.transforms.inline import flattened, inlinable
-from graphpass.transforms.job import Job, Outcome, captured_constants, place, tally
+from graphpass.transforms.job import Job, Outcome, captured_constants, counts_text, place
 from graphpass.transforms.records import with_records
 from graphpass.transforms.rewrite import standing_for, tensor_attr
-from graphpass.transforms.saver import (
-    DENSE_TABLES,
-    Restored,
-    Stored,
-    add_restoring,
-    restored,
-    state_name,
-)
-from graphpass.transforms.trimming import OBJECTS_NOTE, only, require_entry, trimmed
+from graphpass.transforms.saver import DENSE_TABLES, Restored, Stored, add_restoring, restored
+from graphpass.transforms.trimming import OBJECTS_NOTE, require_entry, trimmed
+from graphpass.wording import listed, printable
 
 # A loader adds nodes of its own, and copies the graph into larger messages.
 _MOST_BYTES = 0.95 * MAX_PROTO_BYTES
@@ -57,14 +50,14 @@ def freeze(job: Job) -> Outcome:
     require_entry(job)
     index = _index(job, items) if items else None
     values = {t: _value(index, t) for item in items for t in item.tensors if index}
-    variables = {state_name(i.state): i.tensors[0] for i in items if i.state.op in VARIABLE_OPS}
+    variables = {resource_name(i.state): i.tensors[0] for i in items if i.state.op in VARIABLE_OPS}
     tables = [item for item in items if item.state.op not in VARIABLE_OPS]
 
     graph = flattened(inlinable(meta), graph, serving, {*ends, *starts, *meta.collected_nodes})
     stored = {
-        name: variables[state_name(node)]
+        name: variables[resource_name(node)]
         for name, node in graph.nodes.items()
-        if node.op in VARIABLE_OPS and state_name(node) in variables
+        if node.op in VARIABLE_OPS and resource_name(node) in variables
     }
     graph, unread = without_idle_writes(graph, stored, ends)
     frozen = {Ref(name): Frozen(name, t.dtype, values[t].shape) for name, t in stored.items()}
@@ -79,7 +72,7 @@ def freeze(job: Job) -> Outcome:
         model = with_records(model, lambda proto: _set_init_op(proto, model.kind, new_init))
     # The weights come last, so that the steps above do not copy them.
     model = _with_constants(model, {name: (values[t], t.dtype) for name, t in stored.items()})
-    frozen_kinds = tally(
+    frozen_kinds = counts_text(
         (len(variables), "variable"), (len(tables), "table"), (len(captures), "captured constant")
     )
     notes = [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
@@ -106,13 +99,18 @@ def _with_table_initializers(meta: MetaGraph, kept: set[str]) -> set[str]:
 
 
 def _restored_in(meta: MetaGraph, graph: Graph) -> list[Restored]:
-    states = {state_name(node) for node in graph.nodes.values() if node.spec and node.spec.stateful}
+    states = {
+        resource_name(node) for node in graph.nodes.values() if node.spec and node.spec.stateful
+    }
     if states.isdisjoint(
-        map(state_name, map(meta.graph.nodes.__getitem__, meta.graph.upstream(meta.restore_nodes)))
+        map(
+            resource_name,
+            map(meta.graph.nodes.__getitem__, meta.graph.upstream(meta.restore_nodes)),
+        )
     ):
         return []
     try:
-        return [item for item in restored(meta) if state_name(item.state) in states]
+        return [item for item in restored(meta) if resource_name(item.state) in states]
     except NotApplicableError as error:
         step = "save it again with a current TensorFlow if it is old, or leave it unfrozen"
         if uses_tpu(meta) or replica_calls(meta):
@@ -128,11 +126,11 @@ def _require_values(job: Job, graph: Graph, items: list[Restored]) -> None:
     serving = set().union(
         *(graph.upstream((r.node for r in s.fetched), set(s.fed)) for s in job.signatures)
     )
-    known = {state_name(item.state) for item in items}
+    known = {resource_name(item.state) for item in items}
     others = [
         node
         for name, node in graph.nodes.items()
-        if name in serving and node.op in VARIABLE_OPS and state_name(node) not in known
+        if name in serving and node.op in VARIABLE_OPS and resource_name(node) not in known
     ]
     starting = graph.upstream(meta.init_nodes)
     if unfilled := [node.name for node in others if node.name not in starting]:
@@ -223,7 +221,7 @@ def _require_no_handle_outside(
             )
     for function in map(meta.functions.__getitem__, meta.functions_under(graph.nodes.values())):
         for node in function.nodes.values():
-            if node.op in VARIABLE_OPS and state_name(node) in names:
+            if node.op in VARIABLE_OPS and resource_name(node) in names:
                 raise NotApplicableError(
                     f"{place(function, node)} finds a variable by its name; leave it unfrozen"
                 )

@@ -6,20 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpass.analysis.variables import BRANCH_OPS, WHILE_OPS
-from graphpass.analysis.wiring import WRITE_OPS
-from graphpass.errors import NotApplicableError, printable
+from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref, make_node
 from graphpass.ir.edit import Names, with_functions_renamed
 from graphpass.ir.limits import MAX_CALL_DEPTH
-from graphpass.ir.metagraph import CALL_OPS
 from graphpass.schema import dtypes
+from graphpass.schema.families import BRANCH_OPS, CALL_OPS, WHILE_OPS, writes_variable
 from graphpass.transforms.job import place
 from graphpass.transforms.rewrite import Rewrite, retyped, standing_for, tensor_attr
+from graphpass.wording import printable
 
 _COPIES = frozenset({"Identity", "StopGradient", "Enter", "Switch", "GuaranteeConst"})
 _BY_REFERENCE = frozenset({"RefIdentity", "RefEnter", "RefSwitch"})
-_WRITES = (*WRITE_OPS, "Apply", "SparseApply", "Scatter", "CountUpTo", "StridedSliceAssign")
 
 
 class Frozen(NamedTuple):
@@ -70,7 +68,7 @@ class ByValue:
         if passing := self._passing(node, given, depth):
             return passing
         where, name = place(rewrite.graph, node), printable(first.name)
-        if node.op.startswith(_WRITES):
+        if writes_variable(node.op):
             raise NotApplicableError(
                 f"{where} writes the variable {name} while the model serves or starts, so it "
                 "cannot be a constant; if only some signatures write, keep the others with "

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import VARIABLE_OPS
+from graphpass.analysis.variables import resource_name
 from graphpass.ir import Graph, Node
+from graphpass.schema.families import VARIABLE_OPS
 from graphpass.transforms.effects import is_removable
 from graphpass.transforms.rewrite import standing_for
-from graphpass.transforms.saver import origin, state_name
 
 _WRITES = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
 
@@ -21,9 +21,9 @@ def without_idle_writes(
     writes: dict[tuple[str, str], list[Node]] = {}
     pending = list(outputs)
     for node in graph.nodes.values():
-        handle = origin(graph, node.inputs[0]).node if node.op in _WRITES else ""
+        handle = graph.copied_from(node.inputs[0]).node if node.op in _WRITES else ""
         if handle in variables and node.name not in guarded:
-            writes.setdefault(state_name(graph.nodes[handle]), []).append(node)
+            writes.setdefault(resource_name(graph.nodes[handle]), []).append(node)
         elif node.inputs and not is_removable(node) and node.op != "DisableCopyOnRead":
             pending.append(node.name)
     seen = set()
@@ -33,7 +33,7 @@ def without_idle_writes(
             node = graph.nodes[name]
             pending += (ref.node for ref in node.inputs)
             if node.op in VARIABLE_OPS:
-                pending += (write.name for write in writes.pop(state_name(node), ()))
+                pending += (write.name for write in writes.pop(resource_name(node), ()))
     # What waited for a write still waits for all that came before it.
     idle = {}
     for node in (node for group in writes.values() for node in group):

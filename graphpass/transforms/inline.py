@@ -4,13 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.devices.clusters import CLUSTER_ATTR
 from graphpass.ir import Graph, MetaGraph, Node
+from graphpass.ir.edit import only
 from graphpass.ir.inline import inline_calls
-from graphpass.transforms.job import Job, Outcome, counted
-from graphpass.transforms.trimming import only
+from graphpass.transforms.job import Job, Outcome
+from graphpass.wording import counted
 
 # Inlining would lose these: compilation by XLA, the choice of a cuDNN kernel, a TPU cluster.
-_KEEPS_A_CALL = ("_XlaMustCompile", "_noinline", "api_implements", "_tpu_replicate")
+_KEEPS_A_CALL = ("_XlaMustCompile", "_noinline", "api_implements", CLUSTER_ATTR)
 
 
 def inline(job: Job) -> Outcome:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from graphpass.errors import printable
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.edit import without_orphans
+from graphpass.wording import counted, printable
 
 
 class Outcome(NamedTuple):
@@ -109,11 +109,7 @@ def place(graph: Graph, node: Node) -> str:
     return printable(f"node {node.name} ({node.op}){where}")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def tally(*counts: tuple[int, str]) -> str:
+def counts_text(*counts: tuple[int, str]) -> str:
     """Such as "2 functions and 1 node". What there is none of is left out."""
     *first, last = [counted(*pair) for pair in counts if pair[0]] or ["no node"]
     return f"{', '.join(first)} and {last}" if first else last

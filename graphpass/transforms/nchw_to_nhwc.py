@@ -11,8 +11,9 @@ from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
-from graphpass.transforms.job import Job, Outcome, counted, place
+from graphpass.transforms.job import Job, Outcome, place
 from graphpass.transforms.rewrite import Rewrite, marks, retyped, standing_for
+from graphpass.wording import counted
 
 
 class _Layout(NamedTuple):

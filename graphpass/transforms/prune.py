@@ -2,27 +2,24 @@
 
 from dataclasses import replace
 
-from graphpass.analysis.flow import VARIABLE_OPS
-from graphpass.analysis.selection import (
-    ASSIGN_OPS,
-    PLACEHOLDER_OPS,
-    TABLE_INIT_OPS,
-    housekeeping,
-)
-from graphpass.errors import NotApplicableError, listed
+from graphpass.analysis.selection import housekeeping
+from graphpass.analysis.variables import resource_name
+from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Ref
-from graphpass.transforms.job import Job, Outcome, captured_constants, place, tally
+from graphpass.ir.edit import only
+from graphpass.schema.families import ASSIGN_OPS, PLACEHOLDER_OPS, TABLE_INIT_OPS, VARIABLE_OPS
+from graphpass.transforms.job import Job, Outcome, captured_constants, counts_text, place
 from graphpass.transforms.rewrite import standing_for
-from graphpass.transforms.saver import Restored, restored, state_name, with_saver
+from graphpass.transforms.saver import Restored, restored, with_saver
 from graphpass.transforms.trimming import (
     OBJECTS_NOTE,
     Saver,
     functions_needed,
     named_in,
-    only,
     require_entry,
     trimmed,
 )
+from graphpass.wording import listed
 
 _VARIABLE_COLLECTIONS = ("variables", "local_variables")
 
@@ -42,8 +39,8 @@ def prune(job: Job) -> Outcome:
         notes.append(f"the saver was kept whole with all that it restores, as {error}")
     kept = _with_initializers(meta, graph, roots)
     graph = _with_narrowed_groups(meta, graph, kept)
-    states = {state_name(graph.nodes[name]) for name in kept}
-    needed = [item for item in items if state_name(item.state) in states]
+    states = {resource_name(graph.nodes[name]) for name in kept}
+    needed = [item for item in items if resource_name(item.state) in states]
     is_partial = len(needed) < len(items)
     saver: Saver | None = None
     if meta.restore_nodes and not is_partial:
@@ -79,7 +76,7 @@ def _sizes(meta: MetaGraph) -> tuple[int, ...]:
 def _summary(old: MetaGraph, new: MetaGraph) -> str:
     nodes = len(old.graph.nodes.keys() - new.graph.nodes.keys())
     functions = len(old.functions) - len(new.functions)
-    return f"removed {tally((functions, 'function'), (nodes, 'node'))}"
+    return f"removed {counts_text((functions, 'function'), (nodes, 'node'))}"
 
 
 def _cut_at_inputs(job: Job) -> tuple[Graph, set[str]]:

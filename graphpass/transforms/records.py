@@ -1,7 +1,6 @@
 """Change what a MetaGraph records beside its graph: signatures, collections, saver, objects."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.decode import decode_model
@@ -16,15 +15,6 @@ def with_records(model: Model, change: Callable[[Message], None]) -> Model:
         return decode_model(proto, text=model.text, files=model.files)
     change(proto.meta_graphs[0] if model.kind == "savedmodel" else proto)
     return decode_model(proto, text=model.text, files=model.files)
-
-
-def alone(model: Model, meta: MetaGraph) -> Model:
-    """`model` with no MetaGraph but this one."""
-    if model.source is None or len(model.metagraphs) == 1:
-        return model
-    source = type(model.source)(saved_model_schema_version=model.source.saved_model_schema_version)
-    source.meta_graphs.append(meta.source)
-    return replace(model, metagraphs=(meta,), source=source)
 
 
 def put_back(model: Model, meta: MetaGraph, part: Model) -> Model:

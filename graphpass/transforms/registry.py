@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.transforms.clear_devices import clear_devices
 from graphpass.transforms.downgrade import downgrade
 from graphpass.transforms.fold_batch_norms import fold_batch_norms
@@ -23,6 +23,7 @@ from graphpass.transforms.nchw_to_nhwc import nchw_to_nhwc
 from graphpass.transforms.prune import prune
 from graphpass.transforms.strip_debug import strip_debug
 from graphpass.transforms.to_float32 import to_float32
+from graphpass.wording import listed, printable
 
 _BUILT_IN: tuple[Callable[..., Outcome], ...] = (
     *(prune, inline, fold_constants, fold_batch_norms, strip_debug),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.devices.clusters import CLUSTER_ATTR, OUTSIDE_ATTR, REPLICATION_ATTR
 from graphpass.io.tensor_data import Array, storage_dtype
 from graphpass.ir import Graph, Node, Ref, make_node
 from graphpass.ir.attrs import encode_shape
@@ -19,8 +20,8 @@ from graphpass.transforms.effects import is_removable
 
 # These put a node in a cluster. A node that does part of its work must be there too.
 _MARKS = (
-    *("_tpu_replicate", "_replication_info", "_xla_compile_device_type"),
-    *("_xla_outside_compilation", "_XlaCompile", "_XlaScope"),
+    *(CLUSTER_ATTR, REPLICATION_ATTR, "_xla_compile_device_type"),
+    *(OUTSIDE_ATTR, "_XlaCompile", "_XlaScope"),
 )
 
 

@@ -7,18 +7,13 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from graphpass.errors import (
-    GraphpassError,
-    InternalError,
-    NotApplicableError,
-    OptionError,
-    printable,
-)
+from graphpass.errors import GraphpassError, InternalError, NotApplicableError, OptionError
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.validate import call_faults, wiring_faults
 from graphpass.schema import dtypes
-from graphpass.transforms.job import Job, Outcome, counted, place
+from graphpass.transforms.job import Job, Outcome, place
 from graphpass.transforms.registry import Step
+from graphpass.wording import counted, printable
 
 _PACKAGE = Path(__file__).parents[1]
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphpass.analysis.flow import VARIABLE_OPS
-from graphpass.analysis.selection import ASSIGN_OPS
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
+from graphpass.schema.families import ASSIGN_OPS, VARIABLE_OPS
 from graphpass.transforms.effects import is_removable
 from graphpass.transforms.job import place
 
@@ -36,11 +35,6 @@ class Restored(NamedTuple):
     tensors: tuple[Stored, ...]
 
 
-def state_name(node: Node) -> tuple[str, str]:
-    """Nodes with one shared name are one variable or table."""
-    return node.attr("container", ""), node.attr("shared_name") or node.name
-
-
 def restored(meta: MetaGraph) -> list[Restored]:
     """Raises `NotApplicableError` for a restore op that does anything else."""
     running = meta.graph.upstream(meta.restore_nodes)
@@ -52,8 +46,8 @@ def restored(meta: MetaGraph) -> list[Restored]:
     lists: dict[str, tuple[bytes, ...] | None] = {}
     for node in (node for name, node in graph.nodes.items() if name in running):
         if node.op in ASSIGN_OPS or node.op in _IMPORTS:
-            state = meta.graph.nodes.get(origin(graph, node.inputs[0]).node)
-            tensors = [_stored(graph, origin(graph, ref), lists) for ref in node.inputs[1:]]
+            state = meta.graph.nodes.get(graph.copied_from(node.inputs[0]).node)
+            tensors = [_stored(graph, graph.copied_from(ref), lists) for ref in node.inputs[1:]]
             if state and _is_state(state, node) and None not in tensors:
                 found.append(Restored(state, node.op, tuple(filter(None, tensors))))
                 continue
@@ -73,19 +67,12 @@ def _is_state(state: Node, write: Node) -> bool:
     return state.op in VARIABLE_OPS
 
 
-def origin(graph: Graph, ref: Ref) -> Ref:
-    """The tensor that `ref` is a copy of."""
-    while graph.nodes[ref.node].op in ("Identity", "IdentityN"):
-        ref = graph.nodes[ref.node].inputs[ref.port]
-    return ref
-
-
 def _stored(graph: Graph, ref: Ref, lists: dict[str, tuple[bytes, ...] | None]) -> Stored | None:
     node = graph.nodes[ref.node]
     if node.op != "RestoreV2":
         return None
-    types, texts = graph.output_dtypes(node.name), []
-    for name in (origin(graph, given).node for given in node.inputs[1:]):
+    types, texts = node.output_dtypes(), []
+    for name in (graph.copied_from(given).node for given in node.inputs[1:]):
         if name not in lists:
             lists[name] = constant_values(graph.nodes[name], len(types))
         if (values := lists[name]) is None or len(values) != len(types):

@@ -3,14 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 
-from graphpass.analysis.selection import PLACEHOLDER_OPS
-from graphpass.errors import listed
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.edit import recolocated
 from graphpass.schema import dtypes
+from graphpass.schema.families import PLACEHOLDER_OPS, SWITCH_OPS
 from graphpass.transforms.effects import callees_first, is_plain_call, is_removable
-from graphpass.transforms.job import Job, Outcome, counted
+from graphpass.transforms.job import Job, Outcome
 from graphpass.transforms.rewrite import Rewrite, standing_for
+from graphpass.wording import counted, listed
 
 _SINKS = frozenset({"Assert", "PrintV2"})
 # These return their first input.
@@ -18,7 +18,6 @@ _TAPS = frozenset(
     {"Print", "CheckNumerics", "CheckNumericsV2"}
     | {"DebugIdentity", "DebugIdentityV2", "DebugIdentityV3", "DebugGradientIdentity"}
 )
-_SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 # A removed node that waited for more nodes leaves a NoOp, so that edges do not multiply.
 _MOST_WAITS = 8
 
@@ -100,7 +99,7 @@ class _Stripper:
             names = list(node.controls)
             for ref in inputs:
                 source = graph.nodes[ref.node]
-                if source.op in _SWITCHES:
+                if source.op in SWITCH_OPS:
                     # A control edge from the Switch itself would be alive in both branches.
                     dtype = dtypes.base(graph.dtype(ref))
                     names.append(rewrite.add(node, "branch", "Identity", ref, T=dtype).node)

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphpass.analysis.flow import VARIABLE_OPS
-from graphpass.analysis.variables import READ_OPS
 from graphpass.devices.clusters import uses_tpu
 from graphpass.io.tensor_data import as_numbers, constant_elements
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.tensors import constant_tensor, tensor_shape
 from graphpass.schema import dtypes
+from graphpass.schema.families import READ_OPS, VARIABLE_OPS
 from graphpass.schema.messages import Message
 from graphpass.transforms.effects import is_removable
-from graphpass.transforms.job import Job, Outcome, counted
+from graphpass.transforms.job import Job, Outcome
 from graphpass.transforms.rewrite import Rewrite, marks, standing_for, tensor_attr
+from graphpass.wording import counted
 
 _NARROW = frozenset({dtypes.FLOAT16, dtypes.BFLOAT16})
 # The results of these depend on the bits of their type, not only on its precision.
@@ -88,7 +88,7 @@ def _can_widen(node: Node) -> bool:
         # Such as ImmutableConst, whose dtype says how the bytes of a file are read.
         return False
     allowed = (a.allowed_values.list.type for a in node.spec.source.attr if a.name in keys)
-    carried = {*node.input_dtypes(), *node.output_dtypes()}
+    carried = node.types.dtypes
     is_open = node.op == "IdentityN" or not carried & _OPAQUE
     return is_open and all(not types or dtypes.FLOAT32 in types for types in allowed)
 

@@ -1,13 +1,12 @@
 """Cut a model down to some of its top-level nodes, and make its records agree."""
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphpass.errors import NotApplicableError
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
-from graphpass.ir.edit import recolocated
 from graphpass.ir.metagraph import INIT_SIGNATURE, strings_in
 from graphpass.ir.signature import decode_signature
 from graphpass.schema.messages import Message
@@ -35,14 +34,6 @@ def require_entry(job: Job) -> None:
         )
     if not any(signature.fetched for signature in job.chosen):
         raise NotApplicableError("it has no outputs; name some with --outputs")
-
-
-def only(graph: Graph, kept: Container[str]) -> Graph:
-    return graph.with_nodes(
-        recolocated(node, lambda target: target if target in kept else None)
-        for name, node in graph.nodes.items()
-        if name in kept
-    )
 
 
 def named_in(blob: bytes, graph: Graph) -> list[str]:

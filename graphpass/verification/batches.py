@@ -24,7 +24,7 @@ def telling_batches(meta: MetaGraph) -> tuple[int, ...]:
 
 
 def batching_ops(meta: MetaGraph) -> list[Node]:
-    return [n for graph in meta.graphs() for n in graph.nodes.values() if n.op == "BatchFunction"]
+    return [n for n in meta.nodes() if n.op == "BatchFunction"]
 
 
 def _number(node: Node, name: str) -> int:
@@ -41,8 +41,4 @@ def without_batching(meta: MetaGraph) -> MetaGraph:
         call = make_node(node.name, "StatefulPartitionedCall", node.inputs, controls=node.controls)
         return call.with_attrs(f=node.attr("f"), Tin=node.input_dtypes(), Tout=node.output_dtypes())
 
-    return meta.with_graphs(
-        graph.with_nodes(map(called, graph.nodes.values()))
-        for graph in meta.graphs()
-        if any(node.op == "BatchFunction" for node in graph.nodes.values())
-    )
+    return meta.with_each_node(called)

@@ -15,7 +15,7 @@ MAX_LOGICAL_CPUS = 512
 
 def on_logical_cpus(meta: MetaGraph) -> MetaGraph:
     """`meta` with a CPU of its own for each device, in the order that collectives rank them."""
-    named = {node.device for graph in meta.graphs() for node in graph.nodes.values()} - {""}
+    named = {node.device for node in meta.nodes()} - {""}
     parsed = {text: _device(text) for text in named}
     ranked = sorted({device for device in parsed.values() if device is not None})
     if len(ranked) > MAX_LOGICAL_CPUS and replica_calls(meta):
@@ -26,19 +26,14 @@ def on_logical_cpus(meta: MetaGraph) -> MetaGraph:
     cpus = {device: f"/device:CPU:{n % MAX_LOGICAL_CPUS}" for n, device in enumerate(ranked)}
     moves = {text: cpus[device] if device else "" for text, device in parsed.items()}
     moves = {old: new for old, new in moves.items() if old != new}
-    return meta.with_graphs(
-        graph.with_nodes(
-            replace(node, device=moves[node.device]) if node.device in moves else node
-            for node in graph.nodes.values()
-        )
-        for graph in meta.graphs()
-        if any(node.device in moves for node in graph.nodes.values())
+    return meta.with_each_node(
+        lambda n: replace(n, device=moves[n.device]) if n.device in moves else n
     )
 
 
 def cpu_count(meta: MetaGraph) -> int:
     """How many CPUs the result of `on_logical_cpus` needs."""
-    named = {node.device for graph in meta.graphs() for node in graph.nodes.values()}
+    named = {node.device for node in meta.nodes()}
     return 1 + max((device.number for device in map(_device, named) if device), default=0)
 
 

@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from graphpass.analysis.flow import Frame, Tensor
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
 from graphpass.runtime import Array, Value
 from graphpass.verification.hints import Hints, hints_for
 from graphpass.verification.ports import Entry, Feed, is_ragged, is_sparse, part_keys
 from graphpass.verification.samples import Caution, Sampler, Spread, is_mode_flag
+from graphpass.wording import printable
 
 _MAX_ELEMENTS = 2**28
 # Where the sizes are our own guess, a huge input only shows that the guess is bad.

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from graphpass.errors import OptionError, listed, printable
+from graphpass.errors import OptionError
 from graphpass.runtime import Array, Value
 from graphpass.verification.options import FeedSource
 from graphpass.verification.ports import Entry, Feed, Port, storage_dtype
+from graphpass.wording import listed, printable, shape_text
 
 _T = TypeVar("_T")
 
@@ -120,10 +121,9 @@ def _require_shape(flag: str, entry: Entry, key: str, shape: tuple[int, ...]) ->
         len(declared) != len(shape)
         or any(size not in (None, given) for size, given in zip(declared, shape, strict=True))
     ):
-        wanted = ", ".join("?" if size is None else str(size) for size in declared)
         raise OptionError(
             f"{flag} gives {printable(key)} the shape {list(shape)}, but {printable(entry.label)} "
-            f"takes [{wanted}]; change it, or choose another signature with --signature"
+            f"takes {shape_text(declared)}; change it, or choose another signature with --signature"
         )
 
 

@@ -154,7 +154,7 @@ def _features(use: Use) -> Iterator[tuple[bytes, Feature]]:
     node = use.node
     port = 0
     for output in node.spec.outputs if node.spec else ():
-        types = node.arg_dtypes(output)
+        types = node.types.of(output)
         group = output.name.removesuffix("_values")
         if group != output.name:
             shapes = node.attr(f"{group}_shapes") or ()
@@ -168,7 +168,7 @@ def _features(use: Use) -> Iterator[tuple[bytes, Feature]]:
 
 
 def _keys(use: Use, name: str) -> list[bytes]:
-    slots = [slot for slot, given in enumerate(use.node.input_names()) if given == name]
+    slots = [slot for slot, given in enumerate(use.node.types.input_names) if given == name]
     if slots:
         return [key for slot in slots for key in _constant(use, slot) if isinstance(key, bytes)]
     return [key.encode("utf-8", "surrogateescape") for key in use.node.attr(name) or ()]

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from graphpass.errors import listed
 from graphpass.runtime import ChildError, Loader
 from graphpass.verification.compare import Gap
 from graphpass.verification.feeds import FeedMaker
@@ -24,6 +23,7 @@ from graphpass.verification.result import Comparison
 from graphpass.verification.search import Accepted, Trial, find_trials
 from graphpass.verification.seeds import seed_alike
 from graphpass.verification.subject import Loaded, Subject, loaded
+from graphpass.wording import listed
 
 THREADS = 8
 _COPIES = 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.runtime import Array, ChildError, ChildLostError, Value
 from graphpass.verification.batches import DEFAULT_BATCHES
 from graphpass.verification.compare import is_inexact
@@ -17,6 +17,7 @@ from graphpass.verification.ports import Feed, storage_dtype
 from graphpass.verification.recipes import Recipes
 from graphpass.verification.samples import Spread
 from graphpass.verification.subject import Loaded
+from graphpass.wording import printable
 
 _PLAINEST: Spread = "unit"
 _SIZE_STEP = 8

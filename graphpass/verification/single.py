@@ -1,11 +1,12 @@
 """Running one model on a given feed."""
 
-from graphpass.errors import GraphpassError, OptionError, listed, printable
+from graphpass.errors import GraphpassError, OptionError
 from graphpass.ir import Model
 from graphpass.runtime import Array, ChildError, Loader
 from graphpass.verification import given, sides
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.subject import loaded, require_harmless, runnable
+from graphpass.wording import listed, printable
 
 
 class RunError(GraphpassError):

@@ -1,8 +1,7 @@
 """What must run before the first request, in a model whose loader does not see to it."""
 
-from graphpass.analysis.flow import VARIABLE_OPS
-from graphpass.analysis.selection import ASSIGN_OPS, PLACEHOLDER_OPS, TABLE_INIT_OPS
 from graphpass.ir import MetaGraph, Model
+from graphpass.schema.families import ASSIGN_OPS, PLACEHOLDER_OPS, TABLE_INIT_OPS, VARIABLE_OPS
 from graphpass.verification.ports import Entry
 
 

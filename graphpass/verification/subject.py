@@ -1,7 +1,6 @@
 """One side of a comparison: a model in the form that runs here, and running it."""
 
 import contextlib
-import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,17 +11,20 @@ from graphpass.analysis.flow import nodes_behind
 from graphpass.analysis.safety import find_hazards
 from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import uses_tpu
-from graphpass.errors import GraphpassError, OutputError, printable
+from graphpass.errors import GraphpassError, OutputError
 from graphpass.io.read import OLD_SHARDS, checkpoint_prefix
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
+from graphpass.ir.edit import alone
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
+from graphpass.schema.families import writes_variable
 from graphpass.verification import startup
 from graphpass.verification.devices import cpu_count, on_logical_cpus
 from graphpass.verification.ports import Entry, Feed, entry_of
 from graphpass.verification.seeds import unseeded, with_seeds
+from graphpass.wording import printable
 
-_WRITE = re.compile("Assign|Scatter|Apply|CountUpTo|Insert|Enqueue")
+_OTHER_WRITES = ("Insert", "Enqueue", "AccumulatorApply")
 
 
 class UntrustedModelError(GraphpassError):
@@ -82,18 +84,14 @@ class Subject:
 
 
 def _writes(node: Node) -> bool:
-    return bool(_WRITE.search(node.op)) and not node.op.startswith("Tensor")
+    return writes_variable(node.op) or any(word in node.op for word in _OTHER_WRITES)
 
 
 def subject_of(model: Model, meta: MetaGraph, signatures: Sequence[Signature]) -> Subject:
     """`meta` alone, as it was given."""
-    source = model.source
-    if source is not None and len(model.metagraphs) > 1:
-        source = type(source)(saved_model_schema_version=source.saved_model_schema_version)
-        source.meta_graphs.append(meta.source)
     entries = [entry_of(meta, signature) for signature in signatures]
     return Subject(
-        replace(model, metagraphs=(meta,), source=source, text=False),
+        replace(alone(model, meta), text=False),
         {entry.name: entry for entry in entries},
         tuple(startup.initializers(model, meta, entries)),
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from graphpass.analysis.flow import Frame, Tensor, source
 from graphpass.analysis.wiring import formed_clusters, stray_boundaries, wiring_faults
-from graphpass.devices.clusters import TpuCluster
+from graphpass.devices.clusters import OUTSIDE_ATTR, TpuCluster, cluster_nodes
 from graphpass.ir import MetaGraph, Ref
 from graphpass.runtime import ChildError, ChildLostError, Value
 from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
@@ -86,10 +86,8 @@ def _xla(meta: MetaGraph, cluster: TpuCluster, seen: _Observed, timeout: float) 
 
 def xla_obstacle(meta: MetaGraph, cluster: TpuCluster) -> str | None:
     """Why the stock wheel's XLA cannot speak for this cluster."""
-    nodes = [cluster.graph.nodes[name] for name in cluster.members]
-    nodes += [n for f in meta.functions_under(nodes) for n in meta.functions[f].nodes.values()]
-    for node in nodes:
-        if "_xla_outside_compilation" in node.attrs:
+    for node in cluster_nodes(meta, cluster):
+        if OUTSIDE_ATTR in node.attrs:
             return f"{node.name} is marked to run on the host"
         if kernel_constraints("TPU", node.op) and not kernel_constraints("XLA_CPU", node.op):
             return f"this TensorFlow has no XLA kernel for {node.op}, which TPUs have"

@@ -8,7 +8,7 @@ from functools import partial
 from graphpass.analysis.wiring import formed_clusters
 from graphpass.devices.clusters import uses_tpu
 from graphpass.devices.hosts import replica_calls
-from graphpass.errors import NotApplicableError, listed
+from graphpass.errors import NotApplicableError
 from graphpass.ir import Model
 from graphpass.runtime import ChildError, warm_up
 from graphpass.verification import given, inner, sides
@@ -32,6 +32,7 @@ from graphpass.verification.tpu_checks import check_compilation, check_wiring
 from graphpass.verification.twins import twins
 from graphpass.verification.weakness import flat_outputs, narrowed_inputs
 from graphpass.verification.weights import changed_weights
+from graphpass.wording import listed
 
 # These speak of this machine, not of the model.
 _CANNOT_RUN_HERE = re.compile("Op type not registered|TensorFlow could not be started")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 from graphpass.analysis.flow import Frame, Tensor, walk
-from graphpass.errors import listed
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
 from graphpass.runtime import Value
@@ -13,6 +12,7 @@ from graphpass.verification.hints import SHAPE_READERS
 from graphpass.verification.ports import Entry
 from graphpass.verification.search import Accepted
 from graphpass.verification.tolerance import Tolerance
+from graphpass.wording import listed, shape_text
 
 
 def flat_outputs(meta: MetaGraph, entry: Entry, accepted: Accepted, tolerance: Tolerance) -> str:
@@ -82,6 +82,4 @@ def _covers(wide: Shape, narrow: Shape) -> bool:
 
 
 def _spelled(shape: Shape) -> str:
-    if shape is None:
-        return "any shape"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    return "any shape" if shape is None else shape_text(shape)

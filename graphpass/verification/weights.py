@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from graphpass.analysis.flow import VARIABLE_OPS
 from graphpass.io.write import companions
 from graphpass.ir import Model, Node, Origin
 from graphpass.ir.tensors import constant_tensor, tensor_array, tensor_shape
 from graphpass.runtime import ChildError
+from graphpass.schema.families import VARIABLE_OPS
 from graphpass.verification.pairing import counterparts
 from graphpass.verification.subject import Subject, loaded
 

@@ -5,13 +5,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphpass.analysis.stages import Stages
+from graphpass.ir import Graph, Node, Ref
+
+
+def graph_of(edges, ops=None):
+    view = nx.DiGraph(edges)
+    nodes = [
+        Node(n, (ops or {}).get(n, "AddN"), tuple(map(Ref, view.pred[n])), (), "", {}, None)
+        for n in view
+    ]
+    return Graph("", {node.name: node for node in nodes})
 
 
 @st.composite
-def dags(draw):
-    names = "abcdefg"[: draw(st.integers(1, 7))]
+def dags(draw, most=7):
+    names = "abcdefghijkl"[: draw(st.integers(1, most))]
     graph = nx.DiGraph()
-    graph.add_nodes_from(names)
+    graph.add_nodes_from(draw(st.permutations(names)))
     graph.add_edges_from(pair for pair in itertools.combinations(names, 2) if draw(st.booleans()))
     return graph, {name for name in names if draw(st.integers(0, 2))}
 
@@ -31,31 +41,57 @@ def fewest_clusters(graph, eligible):
     raise AssertionError
 
 
+def as_sets(groups):
+    return sorted(sorted(group) for group in groups)
+
+
 @settings(max_examples=300)
 @given(dags())
 def test_stages_are_as_few_as_brute_force_finds(case):
     graph, eligible = case
-    stages = Stages(graph.copy()).assign(eligible)
+    stages = Stages(graph_of(graph)).assign(eligible)
     assert stages.keys() == eligible
     assert can_contract(graph, stages)
     assert len(set(stages.values())) == fewest_clusters(graph, eligible)
 
 
+@settings(max_examples=300)
+@given(dags(most=12), st.data())
+def test_knots_and_islands_are_the_components_that_networkx_finds(case, data):
+    graph, eligible = case
+    some_edges = st.lists(st.sampled_from(sorted(graph.edges)), max_size=3)
+    ties = data.draw(some_edges) if graph.edges else []
+    stages = Stages(graph_of(graph), ties)
+    graph.add_edges_from((second, first) for first, second in ties)
+    components = list(nx.strongly_connected_components(graph))
+    assert as_sets(stages.knots) == as_sets(knot for knot in components if len(knot) > 1)
+
+    found = stages.assign(eligible)
+    assert found.keys() == {name for knot in components if knot <= eligible for name in knot}
+    knots = {name: min(knot) for knot in components for name in knot}
+    assert can_contract(graph, knots | found)
+    within = nx.Graph((a, b) for a, b in graph.edges if a in found and found[a] == found.get(b))
+    within.add_nodes_from(found)
+    assert as_sets(stages.islands(eligible)) == as_sets(nx.connected_components(within))
+
+
 def test_a_path_through_the_host_parts_its_ends():
-    graph = nx.DiGraph([("a", "host"), ("host", "b"), ("a", "b"), ("c", "b")])
+    graph = graph_of([("a", "host"), ("host", "b"), ("a", "b"), ("c", "b")])
     assert Stages(graph).assign({"a", "b", "c"}) == {"a": 0, "c": 0, "b": 1}
 
 
-def test_a_loop_with_one_host_node_stays_on_the_host_whole():
-    graph = nx.DiGraph([("a", "merge"), ("merge", "body"), ("body", "merge"), ("body", "b")])
-    assert Stages(graph).assign({"a", "body", "b"}) == {"a": 0, "b": 1}
+def test_a_loop_goes_to_one_place_whole():
+    edges = [("a", "merge"), ("merge", "body"), ("body", "next"), ("next", "merge"), ("body", "b")]
+    graph = graph_of(edges, {"merge": "Merge", "next": "NextIteration"})
+    assert Stages(graph).assign({"a", "body", "next", "b"}) == {"a": 0, "b": 1}
+    assert Stages(graph).islands(graph.nodes) == [set(graph.nodes)]
 
 
 def test_tied_nodes_are_not_parted_by_a_host_node_between_them():
-    graph = nx.DiGraph([("new", "set"), ("new", "host"), ("host", "set"), ("set", "b")])
+    graph = graph_of([("new", "set"), ("new", "host"), ("host", "set"), ("set", "b")])
     assert Stages(graph, [("new", "set")]).assign({"new", "set", "b"}) == {"b": 0}
 
 
 def test_what_follows_a_barrier_takes_a_later_stage():
-    graph = nx.DiGraph([("a", "sum"), ("sum", "b"), ("a", "c")])
-    assert Stages(graph).assign(set(graph), {"sum"}) == {"a": 0, "sum": 0, "c": 0, "b": 1}
+    graph = graph_of([("a", "sum"), ("sum", "b"), ("a", "c")])
+    assert Stages(graph).assign(graph.nodes, {"sum"}) == {"a": 0, "sum": 0, "c": 0, "b": 1}

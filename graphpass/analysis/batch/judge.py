@@ -17,11 +17,10 @@ from graphpass.analysis.batch.step import (
     held_shape,
     is_count,
 )
-from graphpass.analysis.eligibility import SHAPE_OPS
 from graphpass.analysis.shapes import Fact, divide, infer_shapes
 from graphpass.analysis.shapes.sweep import GIVING_UP
-from graphpass.analysis.variables import BRANCH_OPS, WHILE_OPS
 from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.schema.families import BRANCH_OPS, SHAPE_OPS, WHILE_OPS
 
 RULES = {**arithmetic.RULES, **movement.RULES}
 

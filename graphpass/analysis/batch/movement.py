@@ -224,7 +224,7 @@ def reverse_sequence(step: Step) -> Outcome:
 
 def tensor_list(step: Step) -> Outcome:
     """A list is split when each of its elements is; its length never is."""
-    names = step.node.input_names()
+    names = step.node.types.input_names
     data = [slot for slot, name in enumerate(names) if name in ("input_handle", "tensor", "item")]
     shapes = [slot for slot, name in enumerate(names) if name == "element_shape"]
     step.takes(data, counts=shapes)

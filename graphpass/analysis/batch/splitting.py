@@ -17,13 +17,14 @@ from graphpass.analysis.batch.step import (
     is_count,
     per_example,
 )
-from graphpass.analysis.eligibility import SHAPE_OPS
 from graphpass.analysis.reasons import Reason
 from graphpass.analysis.shapes import Dims, Fact, Shapes, infer_shapes, multiply, symbol
 from graphpass.analysis.sites import Site
-from graphpass.errors import OptionError, printable
+from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Node, Ref
 from graphpass.schema import dtypes
+from graphpass.schema.families import SHAPE_OPS
+from graphpass.wording import printable
 
 # The user's word on an input's batch axis, by key or tensor name; None for no batch axis.
 BatchAxes: TypeAlias = Mapping[str, int | None]

@@ -9,16 +9,14 @@ from graphpass.analysis.shapes.facts import UNKNOWN, Fact, conflict, either, sub
 from graphpass.analysis.shapes.recorded import listed_shapes
 from graphpass.analysis.shapes.site import Site, Unknowable
 from graphpass.ir import Node
+from graphpass.schema.families import BRANCH_OPS, CALL_OPS, IF_OPS, WHILE_OPS
 
 Facts: TypeAlias = tuple[Fact, ...]
 # The results of a named function for these arguments, in terms of their symbols and its own.
 Run: TypeAlias = Callable[[str, Facts], Facts]
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall"})
-IFS = frozenset({"If", "StatelessIf"})
-CASES = frozenset({"Case", "StatelessCase"})
-WHILES = frozenset({"While", "StatelessWhile"})
-FUNCTIONAL = CALLS | IFS | CASES | WHILES
+_CALLS = CALL_OPS | {"TPUPartitionedCall"}
+FUNCTIONAL = _CALLS | BRANCH_OPS | WHILE_OPS
 
 # A loop nearly always settles in three rounds; one that hands values down a chain takes more.
 MAX_ROUNDS = 8
@@ -28,16 +26,16 @@ TRIAL_SIZE = 240
 
 def follow(site: Site, run: Run) -> tuple[Sequence[Fact], Facts]:
     """The outputs of a node that runs functions, and the arguments that those receive."""
-    if site.op in WHILES:
+    if site.op in WHILE_OPS:
         state = _loop_states(site.text("body"), tuple(site.inputs), run)[-1]
         return state, state
-    if site.op in IFS or site.op in CASES:
+    if site.op in BRANCH_OPS:
         arguments = tuple(site.inputs[1:])
         returned = [_returned(site, name, arguments, run) for name in _possible_branches(site)]
         return [reduce(either, facts) for facts in zip(*returned, strict=True)], arguments
     arguments = tuple(site.inputs[:-1] if site.op == "TPUPartitionedCall" else site.inputs)
     return _returned(
-        site, site.text("f") if site.op in CALLS else site.op, arguments, run
+        site, site.text("f") if site.op in _CALLS else site.op, arguments, run
     ), arguments
 
 
@@ -45,7 +43,7 @@ def changes_shape(node: Node, inputs: Facts, run: Run) -> bool:
     """Whether a loop variable, or a result of the branches, has more than one shape."""
     # Symbols hide growth: T + 1 is just another unknown. With a size put in, it shows.
     trial = _at_trial_size(inputs)
-    if node.op in WHILES:
+    if node.op in WHILE_OPS:
         body = node.attr("body")
         return _declared_to_change(node, inputs, run) or any(
             _differ(state, run(body, state))
@@ -125,7 +123,7 @@ def _differ(first: Facts, second: Facts) -> bool:
 
 def _branches(node: Node) -> tuple[str, ...]:
     """The branches by index; an If counts its condition as 0 or 1."""
-    if node.op in IFS:
+    if node.op in IF_OPS:
         return node.attr("else_branch"), node.attr("then_branch")
     return tuple(node.attr("branches", ()))
 

@@ -24,6 +24,19 @@ class Fact:
     blank: bool = False
     """A TensorList with nothing written, whose None dimensions the first write will decide."""
 
+    @property
+    def sizes(self) -> tuple[int | None, ...] | None:
+        """The shape as TensorFlow would declare it, with None for each symbol."""
+        if self.shape is None:
+            return None
+        return tuple(dim if isinstance(dim, int) else None for dim in self.shape)
+
+    @property
+    def full_shape(self) -> tuple[int, ...] | None:
+        """The shape, if every size is a number."""
+        known = tuple(dim for dim in self.shape or () if isinstance(dim, int))
+        return known if known == self.shape else None
+
 
 UNKNOWN = Fact()
 SCALAR = Fact(())

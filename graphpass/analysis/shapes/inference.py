@@ -5,9 +5,6 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from graphpass.analysis.shapes.control_flow import (
-    CASES,
-    IFS,
-    WHILES,
     Facts,
     changes_shape,
     only_broadcasts,
@@ -16,6 +13,7 @@ from graphpass.analysis.shapes.facts import UNKNOWN, Fact
 from graphpass.analysis.shapes.site import Unknowable
 from graphpass.analysis.shapes.sweep import GIVING_UP, Revise, Sweep, Task, propagate
 from graphpass.ir import Graph, MetaGraph, Ref
+from graphpass.schema.families import BRANCH_OPS, WHILE_OPS
 
 # Following a call takes about ten Python frames; results of deeper calls are unknown.
 MAX_DEPTH = 48
@@ -55,7 +53,7 @@ class Shapes:
         whose branches are seen to return different shapes. Nodes inside those are not looked at.
         """
         node = self.graph.nodes.get(node_name)
-        if node is None or not (node.op in WHILES or node.op in IFS or node.op in CASES):
+        if node is None or node.op not in WHILE_OPS | BRANCH_OPS:
             return False
         try:
             return changes_shape(node, tuple(self[ref] for ref in node.inputs), self._library.run)

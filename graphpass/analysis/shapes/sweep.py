@@ -12,6 +12,7 @@ from graphpass.analysis.shapes.rules import RULES
 from graphpass.analysis.shapes.site import Site
 from graphpass.errors import ModelError
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
+from graphpass.schema.families import MERGE_OPS, NEXT_ITERATION_OPS
 
 # What a rule raises when it gives up, or meets a node with the wrong inputs or attributes.
 GIVING_UP = (ArithmeticError, AttributeError, LookupError, ModelError, TypeError, ValueError)
@@ -19,8 +20,6 @@ GIVING_UP = (ArithmeticError, AttributeError, LookupError, ModelError, TypeError
 # Given a node and the facts about its inputs and outputs, the facts to go on with.
 Revise: TypeAlias = Callable[[Node, Sequence[Fact], Sequence[Fact]], Sequence[Fact]]
 
-_MERGES = ("Merge", "RefMerge")
-_BACK_EDGES = ("NextIteration", "RefNextIteration")
 # TensorFlow refuses more dimensions than this.
 _MAX_RANK = 254
 
@@ -89,7 +88,7 @@ def _sweep(task: Task, carried: Mapping[str, Fact]) -> Sweep:
                 fact = filled(fact, declared_argument(node))
             facts[ref] = _named(fact, site, ref.port)
         if task.revise is not None:
-            ports = max(len(graph.output_dtypes(name)), node.spec is None)
+            ports = max(len(graph.nodes[name].output_dtypes()), node.spec is None)
             found = [facts.get(Ref(name, port), UNKNOWN) for port in range(ports)]
             for port, fact in enumerate(task.revise(node, site.inputs, found)):
                 facts[Ref(name, port)] = _named(fact, site, port)
@@ -105,7 +104,7 @@ def _outputs(task: Task, site: Site, sweep: Sweep, carried: Mapping[str, Fact]) 
         result = rule(site)
     elif node.op == ARG:
         result = declared_argument(node)
-    elif node.op in _MERGES:
+    elif node.op in MERGE_OPS:
         result = [_merged(task.graph, site, sweep, carried), SCALAR]
     else:
         return []
@@ -125,7 +124,7 @@ def _merged(graph: Graph, site: Site, sweep: Sweep, carried: Mapping[str, Fact])
 
 
 def _loops(graph: Graph, ref: Ref) -> bool:
-    return ref.node in graph.nodes and graph.nodes[ref.node].op in _BACK_EDGES
+    return ref.node in graph.nodes and graph.nodes[ref.node].op in NEXT_ITERATION_OPS
 
 
 def _reshaped_variables(graph: Graph) -> set[str]:

@@ -1,18 +1,14 @@
-"""Numbers, shapes and lists as people read them."""
+"""Sizes, shares and lists, laid out for a report."""
 
 from collections.abc import Iterable, Mapping
 
-from graphpass.errors import printable
 from graphpass.ir.attrs import Shape
+from graphpass.wording import printable, shape_text
 
 
 def joined(lines: Iterable[str]) -> str:
     """Lines as one text, in which nothing from a model can act on a terminal."""
     return "\n".join(printable(line).rstrip() for line in lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def in_bytes(size: float) -> str:
@@ -31,8 +27,7 @@ def percent(share: float) -> str:
 
 
 def typed(dtype: str, shape: Shape) -> str:
-    dims = "..." if shape is None else ", ".join("?" if d is None else str(d) for d in shape)
-    return f"{dtype}[{dims}]"
+    return dtype + shape_text(shape)
 
 
 def tally(counts: Mapping[str, int], most: int = 8) -> str:

@@ -1,0 +1,48 @@
+"""The families of ops that several analyses must tell apart in the same way."""
+
+PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
+# Their result is known at compile time whatever the input holds.
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "VariableShape"})
+
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+# These also run one function on their inputs, but elsewhere or later.
+LAUNCH_OPS = frozenset({"TPUPartitionedCall", "BatchFunction"})
+WHILE_OPS = frozenset({"While", "StatelessWhile"})
+IF_OPS = frozenset({"If", "StatelessIf"})
+BRANCH_OPS = IF_OPS | {"Case", "StatelessCase"}
+
+SWITCH_OPS = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+MERGE_OPS = frozenset({"Merge", "RefMerge"})
+ENTER_OPS = frozenset({"Enter", "RefEnter"})
+EXIT_OPS = frozenset({"Exit", "RefExit"})
+NEXT_ITERATION_OPS = frozenset({"NextIteration", "RefNextIteration"})
+TF1_CONTROL_FLOW_OPS = SWITCH_OPS.union(
+    MERGE_OPS, ENTER_OPS, EXIT_OPS, NEXT_ITERATION_OPS, {"LoopCond", "ControlTrigger"}
+)
+
+REFERENCE_VARIABLE_OPS = frozenset({"Variable", "VariableV2"})
+VARIABLE_OPS = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
+READ_OPS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
+ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
+TABLE_INIT_OPS = frozenset(
+    {
+        *("InitializeTable", "InitializeTableV2", "InitializeTableFromDataset"),
+        *("InitializeTableFromTextFile", "InitializeTableFromTextFileV2"),
+        *("LookupTableImport", "LookupTableImportV2"),
+    }
+)
+SAVER_OPS = frozenset(
+    {
+        *("Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints", "ShardedFilename"),
+        *("ShardedFilespec", "Restore", "RestoreSlice", "RestoreV2"),
+    }
+)
+
+_WRITES = ("Assign", "Apply", "SparseApply", "Scatter", "CountUpTo", "StridedSliceAssign")
+
+
+def writes_variable(op: str) -> bool:
+    """Whether the op changes the variable, of either kind, that it is given."""
+    # ScatterNd and ScatterNdNonAliasingAdd make a new tensor.
+    is_pure = op == "ScatterNd" or op.startswith("ScatterNdNon")
+    return op.removeprefix("Resource").startswith(_WRITES) and not is_pure

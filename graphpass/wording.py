@@ -1,0 +1,28 @@
+"""How every message spells a model's text, a list, a count and a shape."""
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with control and invisible characters written as escapes."""
+    plain = str(text)
+    if plain.isprintable():
+        return plain
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in plain)
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message: escaped, separated by commas, and cut after `most`."""
+    items = list(names)
+    shown = ", ".join(map(printable, items[:most])) or "none"
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str:
+    """Such as `[?, 3]`; an unknown rank is `[...]`."""
+    sizes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
+    return f"[{', '.join(sizes)}]"
