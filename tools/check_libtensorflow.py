@@ -22,7 +22,7 @@ import numpy as np
 import graphpass
 from graphpass.analysis.selection import Selection
 from graphpass.verification import VerifyOptions
-from graphpass.verification.single import run_model
+from tools.run_model import run_model
 
 SIGNATURE = "serving_default"
 PACKAGES = {"2.8": "libtensorflow=2.8.*=cpu*", "current": "libtensorflow=*=cpu*"}

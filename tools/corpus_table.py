@@ -18,8 +18,8 @@ from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.cost import Costs
 from graphpass.analysis.selection import Selection, select
 from graphpass.verification import VerifyOptions
-from graphpass.verification.single import run_model
 from tools.corpus import CORPUS, manifest
+from tools.run_model import run_model
 
 
 class Row(NamedTuple):

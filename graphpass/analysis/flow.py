@@ -35,6 +35,13 @@ class Frame:
     depth: int = 0
     _children: dict[str, tuple["Frame", ...]] = field(default_factory=dict)
 
+    def may_enter(self, function: str) -> bool:
+        """False past `MAX_DEPTH`, and for a function that this call is already inside."""
+        frame: Frame | None = self
+        while frame is not None and frame.graph.name != function:
+            frame = frame.parent
+        return frame is None and self.depth < MAX_DEPTH
+
     def entered_by(self, node: Node) -> tuple["Frame", ...]:
         """The frames in which `node` runs a function on its own inputs."""
         if node.name not in self._children:

@@ -30,6 +30,8 @@ REASONS = {
     "too-small": "would form a cluster with less work than its transfer costs",
     "not-split": "would form a cluster in which nothing is split by batch",
 }
+# These nodes do no work, so they explain no poor plan.
+GIVEN = ("input", "captured", "no-input", "variable")
 
 
 class Reason(NamedTuple):

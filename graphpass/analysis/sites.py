@@ -5,7 +5,6 @@ Both call the signature's function, so that is where a rewrite has to happen. In
 model it happens in the top-level graph.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.selection import declared_shape, housekeeping
 from graphpass.analysis.shapes import Fact, Shapes
 from graphpass.analysis.variables import bound_inputs, read_only_variables
+from graphpass.analysis.wrappers import Reached, call_behind, descended
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.edit import rewired
 from graphpass.ir.inline import inline_calls
@@ -59,14 +59,6 @@ class Site:
     """The top-level variable behind each of a function's handle arguments."""
 
 
-class _Entry(NamedTuple):
-    """A function that a signature reaches, with the top-level tensor behind each argument."""
-
-    function: str
-    bound: tuple[Ref | None, ...]
-    path: tuple[str, ...]
-
-
 def find_sites(
     meta: MetaGraph, chosen: Sequence[Signature], bystanders: Sequence[Signature] = ()
 ) -> list[Site]:
@@ -74,18 +66,18 @@ def find_sites(
     every = [*meta.signatures.values(), *(s for s in chosen if not s.name)]
     read_only = read_only_variables(meta, serving_nodes(meta, chosen))
 
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, Reached] = {}
     at_top = []
     for signature in chosen:
         function = meta.signature_functions.get(signature.name, "")
-        bound = _call_behind(meta, signature, function)
+        bound = call_behind(meta, signature, function)
         if bound is None:
             at_top.append(signature)
         if function in meta.functions:
             unknown = (None,) * len(meta.functions[function].args)
-            entries[signature.name] = _Entry(function, bound or unknown, (function,))
-    groups: dict[str, dict[str, _Entry]] = {}
-    for name, entry in _descended(meta, entries).items():
+            entries[signature.name] = Reached(function, bound or unknown, (function,))
+    groups: dict[str, dict[str, Reached]] = {}
+    for name, entry in descended(meta, entries).items():
         groups.setdefault(entry.function, {})[name] = entry
     sites = [_function_site(meta, group, read_only) for group in groups.values()]
     return [_top_site(meta, at_top, bystanders, every, read_only), *sites] if at_top else sites
@@ -118,64 +110,7 @@ def nested_site(meta: MetaGraph, site: Site, node: Node, function: str, shapes: 
     )
 
 
-def _call_behind(meta: MetaGraph, signature: Signature, function: str) -> tuple[Ref, ...] | None:
-    """The inputs of the one call that is all the top-level graph does for a signature."""
-    nodes = [meta.graph.nodes[name] for name in meta.graph.run_by(signature)]
-    working = [node for node in nodes if node.inputs]
-    callee = meta.callee(working[0]) if len(working) == 1 else None
-    fits = callee and callee.name == function and len(callee.args) == len(working[0].inputs)
-    return working[0].inputs if fits else None
-
-
-def _descended(meta: MetaGraph, entries: dict[str, _Entry]) -> dict[str, _Entry]:
-    """Step through functions that only pass a call on, while nobody else would be affected.
-
-    Signatures that share a function then share its rewrite, and its constants are not copied.
-    """
-    callers: dict[str, Counter[str]] = {}
-    for graph in meta.graphs():
-        for node in graph.nodes.values():
-            for name in meta.callees(node):
-                callers.setdefault(name, Counter())[graph.name] += 1
-    unchosen = {f for name, f in meta.signature_functions.items() if name not in entries}
-    passed: set[str] = set()
-    while True:
-        steps = {name: _step(meta, entry) for name, entry in entries.items()}
-        wrappers = passed | {entries[n].function for n, step in steps.items() if step is not None}
-        moved = {
-            name: step
-            for name, step in steps.items()
-            if step is not None
-            and step.function not in unchosen
-            and step.function not in entries[name].path
-            and callers[step.function].keys() <= wrappers
-        }
-        if not moved:
-            return entries
-        passed |= {entries[name].function for name in moved}
-        entries = entries | moved
-
-
-def _step(meta: MetaGraph, entry: _Entry) -> _Entry | None:
-    graph = meta.functions[entry.function]
-    working = [n for n in graph.nodes.values() if n.op not in ("_Arg", "Identity", "NoOp")]
-    callee = meta.callee(working[0]) if len(working) == 1 else None
-    if callee is None or len(callee.args) != len(working[0].inputs):
-        return None
-    outer = dict(zip(graph.args, entry.bound, strict=True))
-    for ref, arg in zip(working[0].inputs, callee.args, strict=True):
-        if ref.node not in outer:
-            return None
-        declared = graph.nodes[ref.node].attr("_output_shapes")
-        if graph.dtype(ref) != dtypes.RESOURCE and declared != callee.nodes[arg].attr(
-            "_output_shapes"
-        ):
-            return None
-    bound = tuple(outer[ref.node] for ref in working[0].inputs)
-    return _Entry(callee.name, bound, (*entry.path, callee.name))
-
-
-def _function_site(meta: MetaGraph, group: Mapping[str, _Entry], read_only: set[str]) -> Site:
+def _function_site(meta: MetaGraph, group: Mapping[str, Reached], read_only: set[str]) -> Site:
     top = meta.graph
     graph = meta.functions[next(iter(group.values())).function]
     variables, names, constant, given, keys = {}, {}, set(), {}, {}

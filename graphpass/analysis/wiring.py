@@ -21,7 +21,7 @@ _EXITS = ("TPUReplicatedOutput", "TPUPartitionedOutput")
 _COORDINATES = 4
 
 
-def wiring_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> Iterator[str]:
+def cluster_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> Iterator[str]:
     """What a TPU runtime would refuse or get wrong. `served` are the top-level nodes in use."""
     if cluster.metadata is None:
         yield "it has no TPUReplicateMetadata"

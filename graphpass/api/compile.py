@@ -3,12 +3,13 @@
 import os
 
 from graphpass.api.keywords import Feed, Names, Progress, Shapes, Sizes, selection_of
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 from graphpass.api.verify import verify_options
 from graphpass.compilation import DEFAULT_TIMEOUT, Compilation, compile_model, target_of
 from graphpass.devices.topology import load_topology
 
 
+@blames_malformed
 def compile(
     model: ModelSource,
     *,

@@ -15,7 +15,7 @@ from graphpass.api.keywords import (
     Shapes,
     Sizes,
 )
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 from graphpass.api.placing import convert_options
 from graphpass.api.rewriting import VerificationError, audited, pending
 from graphpass.api.verify import verify_options
@@ -49,6 +49,7 @@ class NothingToPlaceError(NotApplicableError):
         self.plan = plan
 
 
+@blames_malformed
 def convert(
     model: ModelSource,
     *,

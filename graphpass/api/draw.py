@@ -11,7 +11,7 @@ from graphpass.api.keywords import (
     OutputPath,
     selection_of,
 )
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 from graphpass.api.placing import convert_options
 from graphpass.api.plan import plan
 from graphpass.conversion.convert import draft_conversion
@@ -40,6 +40,7 @@ class Drawing:
         return framed(vars(self)["_picture"].html)
 
 
+@blames_malformed
 def draw(
     model: ModelSource,
     *,

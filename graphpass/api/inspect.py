@@ -2,9 +2,10 @@
 
 from graphpass.analysis.summary import Inspection, summarise
 from graphpass.api.keywords import Names, selection_of
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 
 
+@blames_malformed
 def inspect(
     model: ModelSource,
     *,

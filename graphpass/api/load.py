@@ -1,11 +1,19 @@
-"""`graphpass.load`."""
+"""`graphpass.load`, and how every command refuses a malformed model."""
 
+import contextlib
+import functools
 import os
-from typing import Protocol, TypeAlias
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
+from graphpass.errors import GraphpassError, ModelError
 from graphpass.io.read import read_model
 from graphpass.ir import Model
 from graphpass.ir.validate import require_valid
+from graphpass.wording import printable
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class _Message(Protocol):
@@ -24,3 +32,39 @@ def load(model: ModelSource) -> Model:
     loaded = read_model(model)
     require_valid(loaded)
     return loaded
+
+
+def blames_malformed(command: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make a command that trips over a malformed `model` say what is wrong with it.
+
+    `load` checks only edges and names. Types and attributes are checked once something has failed.
+    """
+
+    @functools.wraps(command)
+    def guarded(*args: _P.args, **keywords: _P.kwargs) -> _R:
+        try:
+            return command(*args, **keywords)
+        except (GraphpassError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            if fault := _malformation(args[0] if args else keywords.get("model")):
+                raise ModelError(fault) from error
+            raise
+
+    return guarded
+
+
+def _malformation(source: Any) -> str | None:
+    from graphpass.rules.engine import examine
+    from graphpass.rules.registry import CHECKS
+
+    with contextlib.suppress(Exception):
+        model = read_model(source)
+        findings, _ = examine(model, [c for c in CHECKS if c.rule.code.startswith("STR")])
+        for found in (
+            finding for finding in findings if finding.severity == "error" and finding.node
+        ):
+            inside = f" in function {found.function}" if found.function else ""
+            fault = printable(f"node {found.node}{inside}: {found.message}")
+            return f"{model.label}: {fault}; `graphpass audit` lists every fault"
+    return None

@@ -14,7 +14,7 @@ from graphpass.api.keywords import (
     shapes_of,
     sizes,
 )
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import tpu_clusters, uses_tpu
 from graphpass.display import Displayed
@@ -33,6 +33,7 @@ class Lowering(Displayed):
     tags: tuple[tuple[str, ...], ...]
 
 
+@blames_malformed
 def lower(
     model: ModelSource,
     *,

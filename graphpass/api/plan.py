@@ -11,11 +11,12 @@ from graphpass.api.keywords import (
     Shapes,
     Sizes,
 )
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 from graphpass.api.placing import convert_options
 from graphpass.conversion.convert import draft_conversion
 
 
+@blames_malformed
 def plan(
     model: ModelSource,
     *,

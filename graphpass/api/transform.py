@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from graphpass.analysis.selection import select
 from graphpass.api.keywords import Feed, Names, OutputPath, Progress, Shapes, Sizes, selection_of
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, blames_malformed, load
 from graphpass.api.rewriting import VerificationError, audited, pending
 from graphpass.api.verify import verify_options
 from graphpass.display import Displayed
@@ -19,13 +19,12 @@ from graphpass.ir import Model
 from graphpass.ir.edit import alone
 from graphpass.rules.findings import Audit
 from graphpass.runtime import warm_up
-from graphpass.schema import dtypes
 from graphpass.transforms.job import Job
 from graphpass.transforms.records import put_back
 from graphpass.transforms.registry import step_of
 from graphpass.transforms.running import run_step
 from graphpass.verification import DEFAULT_TIMEOUT, Verification, VerifyOptions
-from graphpass.verification.tolerance import FLOAT16_RTOL
+from graphpass.verification.rounding import as_precise_as
 from graphpass.verification.verifier import verify_models
 from graphpass.wording import listed
 
@@ -76,6 +75,7 @@ class _Mended(NamedTuple):
     passes: list[str]
 
 
+@blames_malformed
 def transform(
     model: ModelSource,
     *,
@@ -171,7 +171,7 @@ def _verified(
 ) -> Verification:
     """Where only the mended model runs here, that is what the later passes are compared with."""
     widened = any(result.changed and result.name == "to-float32" for result in results)
-    loose = _as_precise_as(source, checks) if widened else checks
+    loose = as_precise_as(source.metagraph(checks.selection.tags), checks) if widened else checks
     found = verify_models(source, candidate, loose, progress)
     if mended is None or found.verdict != "not-run" or not str(found.reason).startswith("BEFORE"):
         return found
@@ -186,15 +186,3 @@ def _verified(
         f"with anything: {found.reason}"
     )
     return replace(second, verdict="weak", reason="; ".join(filter(None, (reason, second.reason))))
-
-
-def _as_precise_as(source: Model, checks: VerifyOptions) -> VerifyOptions:
-    """The original's own rounding limits how well a float32 model can agree with it."""
-    has_bfloat16 = any(
-        dtypes.BFLOAT16 in node.output_dtypes()
-        for graph in source.metagraph(checks.selection.tags).graphs()
-        for node in graph.nodes.values()
-    )
-    rtol = FLOAT16_RTOL if checks.rtol is None and not has_bfloat16 else checks.rtol
-    narrow = f"the {'bfloat16' if has_bfloat16 else 'float16'} of BEFORE"
-    return replace(checks, bfloat16=True, rtol=rtol, narrow=narrow)

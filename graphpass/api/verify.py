@@ -38,6 +38,9 @@ def verify(
     A mismatch is a verdict, not an exception. Raises `GraphpassError` for options that do not
     fit, and for a model that could reach outside itself unless `trust` is set.
     """
+    from graphpass.runtime import warm_up
+
+    warm_up()
     from graphpass.verification.verifier import verify_models
 
     selection = selection_of(tags, signature, inputs, outputs)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from graphpass.conversion.indexing import arithmetic, dimension, vector
 from graphpass.conversion.outline import Call, Caller, CallSite, result_shapes
-from graphpass.conversion.shards import arithmetic, dimension, vector
 from graphpass.errors import OptionError
 from graphpass.ir import Graph, Ref
 from graphpass.ir.edit import Builder, identity, rewired

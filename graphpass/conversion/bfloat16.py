@@ -10,13 +10,12 @@ from graphpass.devices.clusters import CLUSTER_ATTR
 from graphpass.errors import ModelError
 from graphpass.ir import Graph, MetaGraph, Node, Ref, make_node
 from graphpass.ir.edit import Names, with_functions_renamed
-from graphpass.ir.tensors import constant_tensor, tensor_array
+from graphpass.ir.tensors import constant_tensor
 from graphpass.schema.dtypes import BFLOAT16, FLOAT32
 from graphpass.schema.messages import TensorProto
 from graphpass.wording import printable
 
 _LARGEST_FINITE = float.fromhex("0x1.fep127")
-_QUIET_NAN = 0x7FC0
 
 
 def call_in_bfloat16(meta: MetaGraph, narrowing: Narrowing, caller: Caller, at: CallSite) -> Call:
@@ -81,20 +80,20 @@ def with_casts(graph: Graph) -> Graph:
 def _in_bfloat16(node: Node) -> Node:
     import numpy as np
 
+    from graphpass.io.tensor_data import bfloat16_bits, constant_array
+
     node = retyped(node, FLOAT32, BFLOAT16)
     tensor = constant_tensor(node)
     if tensor is None:
         return node
     # Listed values may be fewer than the shape holds, as the last one repeats. They stay so.
     is_listed = not tensor.tensor_content
-    values = np.array(tensor.float_val, np.float32) if is_listed else tensor_array(tensor)
+    values = np.array(tensor.float_val, np.float32) if is_listed else constant_array(tensor)
     if values is None:
         raise ModelError(f"constant {printable(node.name)} is malformed; export the model again")
     # The lowest float32, a common mask, would round to minus infinity and turn 0 * mask into NaN.
     finite = np.where(np.isinf(values), values, np.clip(values, -_LARGEST_FINITE, _LARGEST_FINITE))
-    bits = finite.astype(np.float32, copy=False).reshape(-1).view(np.uint32)
-    nearest_even = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
-    content = np.where(np.isnan(values).reshape(-1), _QUIET_NAN, nearest_even).astype("<u2")
+    content = bfloat16_bits(finite)
     value = TensorProto(dtype=BFLOAT16, tensor_shape=tensor.tensor_shape)
     if is_listed:
         value.half_val.extend(content.tolist())

@@ -9,8 +9,8 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from graphpass.conversion.indexing import reshaped, vector
 from graphpass.conversion.replicate import PLAIN_JOINS, Joins
-from graphpass.conversion.shards import reshaped, vector
 from graphpass.devices.hosts import task_of
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder

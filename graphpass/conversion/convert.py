@@ -10,6 +10,7 @@ from graphpass.analysis.patterns import Patterns
 from graphpass.analysis.placement import Placement, Target, place
 from graphpass.analysis.plan import Cluster, HostGroup, Plan, Shard, describe_placements
 from graphpass.analysis.precision import Narrowing, narrow_cut
+from graphpass.analysis.reasons import GIVEN
 from graphpass.analysis.selection import select
 from graphpass.analysis.sharding import Split, choose_splits
 from graphpass.analysis.steering import Steering
@@ -25,9 +26,6 @@ from graphpass.ir.edit import Names
 from graphpass.ir.validate import call_faults
 from graphpass.schema.kernels import Device
 from graphpass.wording import listed, printable
-
-# These reasons say what a node is, not what went against it.
-_GIVEN = ("input", "captured", "no-input", "variable")
 
 
 @dataclass(frozen=True)
@@ -259,7 +257,7 @@ def _require_convertible(model: Model, meta: MetaGraph, tags: tuple[str, ...]) -
 
 def _why(host: tuple[HostGroup, ...]) -> str:
     """The weightiest reasons, each with an example."""
-    telling = [group for group in host if group.reason not in _GIVEN]
+    telling = [group for group in host if group.reason not in GIVEN]
     groups = sorted(telling or host, key=lambda group: -group.share)[:4]
     parts = []
     for group in groups:

@@ -134,6 +134,11 @@ def _first_input(node: Node, _: Builder) -> Node:
 
 def _replicated_output(node: Node, _: Builder) -> Node:
     """Unrolling has given it one input for each replica."""
+    if node.attr("num_replicas") != len(node.inputs):
+        raise NotApplicableError(
+            f"node {printable(node.name)} has {node.attr('num_replicas')} outputs, but its input "
+            "comes from no cluster of so many replicas; `graphpass audit` shows the wiring"
+        )
     return identity(node.name, node.inputs, [node.attr("T")] * len(node.inputs))
 
 

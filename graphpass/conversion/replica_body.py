@@ -8,8 +8,8 @@ from typing import NamedTuple
 from graphpass.analysis.batch import Reduction, Resized, Rows
 from graphpass.analysis.clusters import Cut
 from graphpass.analysis.placement import Placement
+from graphpass.conversion.indexing import arithmetic, dimension, reshaped, take, up_to
 from graphpass.conversion.outline import moved_nodes
-from graphpass.conversion.shards import arithmetic, dimension, reshaped, take, up_to
 from graphpass.ir import Node, Ref, make_node
 from graphpass.ir.edit import Builder, identity
 from graphpass.schema import dtypes
@@ -18,7 +18,7 @@ _EXTREMES = {dtypes.INT32: 2**31 - 1, dtypes.INT64: 2**63 - 1}
 
 
 class Tally(NamedTuple):
-    """What a replica must be told to leave padding out: see `Shards`."""
+    """What a replica must be told to leave padding out: see `BatchShares`."""
 
     total: Ref
     each: Ref

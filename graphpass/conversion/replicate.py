@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from graphpass.conversion.batch_shares import BatchShares
 from graphpass.conversion.combine import combine
 from graphpass.conversion.outline import CallSite, result_shapes
 from graphpass.conversion.replica_body import Tally, reductions_in
-from graphpass.conversion.shards import Shards
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder, identity
 from graphpass.schema import dtypes
@@ -42,23 +42,23 @@ class Replication:
     def __init__(self, at: CallSite, replicas: int) -> None:
         self._at, self._replicas = at, replicas
         graph, splitting = at.placement.site.graph, at.placement.splitting
-        self._shards = None
+        self._shares = None
         if splitting is not None and replicas > 1:
             sources = [(s, graph.dtype(s.ref)) for s in splitting.sources_of(at.cut.inputs)]
-            self._shards = Shards(at.builder.within("batch"), replicas, sources)
+            self._shares = BatchShares(at.builder.within("batch"), replicas, sources)
         self.inputs = [self._deal(ref, dtypes.base(graph.dtype(ref))) for ref in at.cut.inputs]
         self.tally: list[Dealt] = []
-        if self._shards is not None and reductions_in(at.placement, at.cut):
-            real = [self._shards.real(replica) for replica in range(replicas)]
-            values = ([self._shards.total], [self._shards.each], real)
+        if self._shares is not None and reductions_in(at.placement, at.cut):
+            real = [self._shares.real(replica) for replica in range(replicas)]
+            values = ([self._shares.total], [self._shares.each], real)
             names = (Ref(f"{field}_examples") for field in Tally._fields)
             self.tally = [Dealt(n, dtypes.INT32, v) for n, v in zip(names, values, strict=True)]
 
     def _deal(self, ref: Ref, dtype: int) -> Dealt:
         tensor, rows = self._at.resolve(ref), self._at.placement.rows(ref)
-        if self._shards is None or rows is None:
+        if self._shares is None or rows is None:
             return Dealt(ref, dtype, [tensor])
-        return Dealt(ref, dtype, self._shards.deal(tensor, dtype, rows))
+        return Dealt(ref, dtype, self._shares.deal(tensor, dtype, rows))
 
     def results(self, outputs: Sequence[Sequence[Ref]], joins: Joins = PLAIN_JOINS) -> list[Ref]:
         """The cluster's results, given for each of them every replica's tensor."""
@@ -69,9 +69,9 @@ class Replication:
         results = []
         for ref, parts, shape in zip(at.cut.outputs, outputs, shapes, strict=True):
             dtype, result = graph.dtype(ref), parts[0]
-            if self._shards is not None and (rows := at.placement.rows(ref)):
+            if self._shares is not None and (rows := at.placement.rows(ref)):
                 joined = joins.concatenate(builder, parts, dtype, rows.axis)
-                result = self._shards.collect(joined, dtype, rows)
+                result = self._shares.collect(joined, dtype, rows)
             elif ref.node in at.placement.clustering.barriers:
                 result = joins.reduce(builder, parts, dtype, reductions[ref.node].how)
             name = builder.names.fresh(f"{builder.scope}result")

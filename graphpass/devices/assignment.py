@@ -13,6 +13,7 @@ from graphpass.devices.rings import ring, snake
 from graphpass.devices.slices import Grid
 from graphpass.devices.topology import Core, Topology, cores_from
 from graphpass.errors import OptionError, OutputError
+from graphpass.io.staging import write_whole
 from graphpass.schema.messages import Message, message_class
 from graphpass.wording import printable
 
@@ -154,8 +155,7 @@ def save_assignment(assignment: Assignment, path: Path, *, force: bool = False) 
                     f"{printable(path)} exists and is not a device assignment; "
                     "pass --force to replace it"
                 )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        write_whole(path, content)
     except OSError as error:
         raise OutputError(
             f"{printable(path)} cannot be written: {error.strerror}; choose another output path"

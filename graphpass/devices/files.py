@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from graphpass.errors import OptionError
+from graphpass.io.text import decoded
 from graphpass.schema.messages import Message
 from graphpass.wording import printable
 
@@ -26,12 +27,13 @@ def read_message(path: Path, message_class: Any) -> Message:
         raise OptionError(f"cannot read {label}: {error.strerror}; pass a {name} file") from error
     cause = ""
     if len(content) <= _MAX_BYTES:
+        text = decoded(content)
         try:
-            proto = text_format.Parse(content.decode("utf-8-sig"), message_class())
+            proto = text_format.Parse(text, message_class())
         except (text_format.ParseError, ValueError) as error:
             proto = message_class()
             # Mistyped text often parses as binary, by accident.
-            if content.isascii() and b"".join(content.split()).decode().isprintable():
+            if (bare := "".join(text.split())).isascii() and bare.isprintable():
                 cause = f" ({printable(str(error)[:200])})"
             else:
                 with contextlib.suppress(DecodeError):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphpass.edit.views import Node, Tensor, dtype_of
-from graphpass.io.tensor_data import storage_dtype
+from graphpass.io.tensor_data import bfloat16_bits, storage_dtype
 from graphpass.ir import make_node
 from graphpass.schema import dtypes
 from graphpass.schema.ops import ArgSpec, op_defs, op_spec
@@ -89,8 +89,7 @@ def constant(value: Any, dtype: str | None = None) -> Node:
     own = array.dtype.name
     number = _number(dtype or (own if hasattr(value, "dtype") else _OF_PYTHON.get(own, own)))
     if number == dtypes.BFLOAT16:
-        bits = array.astype(np.float32).view(np.uint32).astype(np.uint64)
-        array = np.where(np.isnan(array), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        array = bfloat16_bits(array)
     elif number != dtypes.STRING or array.dtype != object:
         kind = storage_dtype(number)
         if kind is None or (kind.kind in "iub" and not np.array_equal(array.astype(kind), array)):

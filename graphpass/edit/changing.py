@@ -1,7 +1,8 @@
 """Replace nodes, and insert new ones behind tensors."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 from graphpass import ir
 from graphpass.edit.building import tensor_of
@@ -13,6 +14,7 @@ from graphpass.transforms.job import Job, captured_constants
 from graphpass.transforms.rewrite import Rewrite, marks, standing_for
 
 Replacement = Node | Tensor | Sequence[Node | Tensor]
+_T = TypeVar("_T")
 
 
 def replace(model: ir.Model, changes: Mapping[Node, Replacement]) -> ir.Model:
@@ -21,28 +23,27 @@ def replace(model: ir.Model, changes: Mapping[Node, Replacement]) -> ir.Model:
     The replacement takes over the name, the device and the control edges. Nodes that this leaves
     unused go, unless they have an effect. Replacing a node by `[]` removes one without outputs.
     """
-    job = job_of(model)
-    editors: dict[ir.Graph, _Editor] = {}
-    for node, new in changes.items():
-        graph = graph_of(job, node)
-        if graph not in editors:
-            editors[graph] = _Editor(job, graph)
-        editors[graph].replace(node, new)
-    return job.with_graphs(editor.finish() for editor in editors.values())
+    return _edited(model, changes, _Editor.replace)
 
 
 def insert(model: ir.Model, changes: Mapping[Node | Tensor, Node | Tensor]) -> ir.Model:
     """The model where all that read a tensor, signatures too, read a new one made from it."""
-    job = job_of(model)
     grouped: dict[Node, dict[int, Tensor]] = {}
     for old, new in changes.items():
         grouped.setdefault(tensor_of(old).node, {})[tensor_of(old).index] = tensor_of(new)
+    return _edited(model, grouped, _Editor.insert)
+
+
+def _edited(
+    model: ir.Model, changes: Mapping[Node, _T], edit: Callable[["_Editor", Node, _T], None]
+) -> ir.Model:
+    job = job_of(model)
     editors: dict[ir.Graph, _Editor] = {}
-    for node, by_port in grouped.items():
+    for node, change in changes.items():
         graph = graph_of(job, node)
         if graph not in editors:
             editors[graph] = _Editor(job, graph)
-        editors[graph].insert(node, by_port)
+        edit(editors[graph], node, change)
     return job.with_graphs(editor.finish() for editor in editors.values())
 
 

@@ -6,15 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from graphpass import ir
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.analysis.shapes import Shapes, infer_shapes
-from graphpass.io.tensor_data import Array, as_numbers, constant_elements
-from graphpass.ir.tensors import constant_tensor, tensor_shape
+from graphpass.io.tensor_data import Array, constant_array
+from graphpass.ir.tensors import constant_tensor
 from graphpass.schema import dtypes
-from graphpass.schema.messages import Message
 from graphpass.transforms.job import Job
 from graphpass.wording import printable
 
@@ -102,7 +99,11 @@ class Node:
         if kind == "list(type)":
             return tuple(map(dtypes.name, value))
         return (
-            dtypes.name(value) if kind == "type" else _array(value) if kind == "tensor" else value
+            dtypes.name(value)
+            if kind == "type"
+            else constant_array(value)
+            if kind == "tensor"
+            else value
         )
 
 
@@ -135,7 +136,7 @@ class Tensor:
         while scope is not None and ir.Ref(node.name) not in scope.fed and node.op == "Identity":
             node = scope.graph.nodes[node.inputs[0].node]
         tensor = None if scope and ir.Ref(node.name) in scope.fed else constant_tensor(node)
-        return None if tensor is None else _array(tensor)
+        return None if tensor is None else constant_array(tensor)
 
 
 def find(model: ir.Model, op: str | Iterable[str] | None = None, *, name: str = "*") -> list[Node]:
@@ -179,13 +180,3 @@ def ref_of(tensor: Tensor) -> ir.Ref:
 def dtype_of(tensor: Tensor) -> int:
     types = tensor.node._node.output_dtypes()
     return dtypes.base(types[tensor.index]) if tensor.index < len(types) else dtypes.UNKNOWN
-
-
-def _array(tensor: Message) -> Array | None:
-    if (stored := constant_elements(tensor)) is None:
-        return None
-    shape, elements = tensor_shape(tensor), as_numbers(stored, tensor.dtype)
-    if elements.size == 1:
-        return np.broadcast_to(elements.reshape(()), shape)
-    missing = int(np.prod(shape)) - elements.size
-    return (np.pad(elements, (0, missing), "edge") if missing else elements).reshape(shape)

@@ -30,6 +30,14 @@ class CheckpointIndex:
     def shard(self, number: int) -> Path:
         return Path(f"{self.prefix}.data-{number:05}-of-{self.shard_count:05}")
 
+    def shard_sizes(self) -> dict[Path, int]:
+        """The least size of each data file that holds a tensor."""
+        ends: dict[int, int] = {}
+        for entry in self.entries.values():
+            if not entry.slices:
+                ends[entry.shard_id] = max(ends.get(entry.shard_id, 0), entry.offset + entry.size)
+        return {self.shard(number): end for number, end in sorted(ends.items())}
+
 
 def read_index(prefix: str) -> CheckpointIndex | None:
     """The index at `prefix`; None where it is absent. Raises `ModelError`."""

@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Iterable, Mapping
-from functools import cache
 from pathlib import Path
 
 from graphpass.io.checkpoint import FOOTER_BYTES, MAGIC, read_index, records
+from graphpass.io.checksum import masked_crc
 from graphpass.io.varint import varint
 from graphpass.ir import Model
 from graphpass.schema.messages import message_class
@@ -60,7 +60,7 @@ def _table(rows: list[tuple[bytes, bytes]]) -> bytes:
     content, handles = b"", []
     for block in (data, meta, index):
         handles.append(varint(len(content)) + varint(len(block)))
-        content += block + b"\0" + struct.pack("<I", _masked_crc(block + b"\0"))
+        content += block + b"\0" + struct.pack("<I", masked_crc([block, b"\0"]))
     return content + b"".join(handles[1:]).ljust(FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
 
 
@@ -72,20 +72,3 @@ def _block(rows: Iterable[tuple[bytes, bytes]]) -> bytes:
         content += b"\0" + varint(len(key)) + varint(len(value)) + key + value
     starts = starts or [0]
     return bytes(content) + struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))
-
-
-def _masked_crc(content: bytes) -> int:
-    """CRC-32C, masked as in tensorflow/core/lib/hash/crc32c.h."""
-    crc, table = 0xFFFFFFFF, _crc_table()
-    for byte in content:
-        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-@cache
-def _crc_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [crc >> 1 ^ 0x82F63B78 * (crc & 1) for crc in table]
-    return table

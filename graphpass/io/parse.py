@@ -6,6 +6,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from graphpass.errors import ModelError
+from graphpass.io.checkpoint import MAGIC
 from graphpass.io.text import encoding_of, with_plain_line_ends
 from graphpass.schema.messages import POOL, GraphDef, Message, MetaGraphDef, SavedModel
 from graphpass.wording import printable
@@ -126,7 +127,7 @@ def _describe(path: Path, content: bytes) -> str:
         return "a web page, not the model; download the raw file"
     if path.suffix == ".cpb":
         return CHUNKED
-    if content.endswith(bytes.fromhex("57fb808b247547db")) or ".data-0" in path.name:
+    if content.endswith(MAGIC) or ".data-0" in path.name:
         return BARE_CHECKPOINT
     # An ONNX model opens with its IR version, then a producer's name or its graph.
     if re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x3a]", content):

@@ -30,11 +30,7 @@ def require_shards(model: Model) -> None:
         ) from error
     if index is None:
         return
-    ends: dict[int, int] = {}
-    for entry in index.entries.values():
-        ends[entry.shard_id] = max(ends.get(entry.shard_id, 0), entry.offset + entry.size)
-    for number, end in sorted(ends.items()):
-        path = index.shard(number)
+    for path, end in index.shard_sizes().items():
         shard = f"{model.label}: the checkpoint shard {printable(path.name)}"
         try:
             with path.open("rb") as file:

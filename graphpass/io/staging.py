@@ -1,16 +1,33 @@
-"""The hidden folder in which an output is built, and the step that puts it in its place."""
+"""Outputs are built under a hidden name, and then put in their place."""
 
 import contextlib
 import ctypes
+import filecmp
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 NEW, _OLD = "new", "old"
 _PREFIX = ".graphpass-"
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write one small file, which is then the old one or all of the new. Raises `OSError`."""
+    if path.exists() and not path.is_file():
+        # A pipe or a device, such as /dev/stdout, cannot be replaced.
+        path.write_bytes(content)
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with staging_folder(target.parent) as stage:
+        new = stage / NEW / target.name
+        new.write_bytes(content)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(target, new)
+        new.replace(target)
 
 
 @contextlib.contextmanager
@@ -32,21 +49,56 @@ def staging_folder(parent: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Raises `OSError` if a living run holds the folder, or where there are no locks."""
+def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Raises `OSError` where there are no locks, and without `wait` if a living run holds it."""
     if sys.platform == "win32":
         raise OSError("folders cannot be locked")
     import fcntl
 
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)
 
 
-def move_into_place(source: Path, target: Path, stage: Path, force: bool) -> None:
+def move_into_place(stage: Path, target: Path, force: bool) -> None:
+    """Move all that `NEW` holds to beside `target`, which names the model itself."""
+    model = stage / NEW / target.name
+    beside = [path for path in (stage / NEW).iterdir() if path != model]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        if beside:
+            with contextlib.suppress(OSError):
+                stack.enter_context(_locked(target.parent, wait=True))
+        if all(_is_copy(path, target.with_name(path.name)) for path in beside):
+            _move(model, target, stage, force)
+        else:
+            _move_together([*beside, model], target.parent, stage, force)
+
+
+def _is_copy(source: Path, target: Path) -> bool:
+    return target.is_file() and filecmp.cmp(source, target, shallow=False)
+
+
+def _move_together(sources: Sequence[Path], folder: Path, stage: Path, force: bool) -> None:
+    """Several names cannot change in one step, so the graph file leaves first and arrives last.
+
+    A kill can then leave no graph file, but never one beside another model's weights.
+    """
+    targets = [folder / source.name for source in sources]
+    (stage / _OLD).mkdir()
+    with contextlib.ExitStack() as undo:
+        for target in filter(os.path.lexists, reversed(targets)) if force else ():
+            undo.callback(target.rename(stage / _OLD / target.name).rename, target)
+        for source, target in zip(sources, targets, strict=True):
+            _move(source, target, stage, force=False)
+            undo.callback(target.unlink)
+        undo.pop_all()
+
+
+def _move(source: Path, target: Path, stage: Path, force: bool) -> None:
     """Give `source` its name. What had that name goes into `stage`."""
     aside = stage / _OLD
     if not force and source.is_file():

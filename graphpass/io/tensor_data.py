@@ -1,4 +1,4 @@
-"""Read the tensors of a checkpoint, without TensorFlow and without copying them."""
+"""The tensors of a checkpoint or a constant as arrays, without TensorFlow or needless copies."""
 
 import math
 from typing import Any, TypeAlias
@@ -7,6 +7,7 @@ import numpy as np
 
 from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex
+from graphpass.io.checksum import masked_crc
 from graphpass.io.varint import read_varints
 from graphpass.ir.tensors import tensor_shape
 from graphpass.schema import dtypes
@@ -17,6 +18,8 @@ Array: TypeAlias = np.ndarray[Any, Any]
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
+_CHUNK = 2**22
+_QUIET_NAN = 0x7FC0
 _PLAIN = dtypes.FLOATS | dtypes.INTEGERS | {dtypes.BOOL, dtypes.COMPLEX64, dtypes.COMPLEX128}
 _QUANTIZED = ("qint8", "quint8", "qint16", "quint16", "qint32")
 
@@ -39,6 +42,13 @@ def as_numbers(stored: Array, dtype: int) -> Array:
     return (stored.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
+def bfloat16_bits(values: Array) -> Array:
+    """The stored form of the nearest bfloat16 to each value; ties go to even."""
+    bits = values.astype(np.float32, copy=False).reshape(-1).view(np.uint32)
+    nearest = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
+    return np.where(np.isnan(values), _QUIET_NAN, nearest.reshape(values.shape)).astype("<u2")
+
+
 def tensor_keys(index: CheckpointIndex) -> list[str]:
     """The key of each tensor. The parts of a sliced variable are not listed apart from it."""
     return [key for key in index.entries if not key.startswith("\0")]
@@ -48,12 +58,12 @@ def entry_shape(entry: Message) -> tuple[int, ...]:
     return tuple(max(dim.size, 0) for dim in entry.shape.dim)
 
 
-def read_tensor(index: CheckpointIndex, key: str) -> Array | None:
+def read_tensor(index: CheckpointIndex, key: str, *, checked: bool = False) -> Array | None:
     """The tensor at `key` in its `storage_dtype`, or with strings as `bytes` objects.
 
     Numbers are a read-only map of the file, except that a sliced variable is put together in
     memory. None for a dtype with no array form, such as a variant; `read_bytes` has those. Raises
-    `ModelError` where the files do not hold what the index says.
+    `ModelError` where the files do not hold what the index says; with `checked`, by its checksum.
     """
     entry = index.entries[key]
     kind = np.dtype(object) if entry.dtype == dtypes.STRING else storage_dtype(entry.dtype)
@@ -61,8 +71,8 @@ def read_tensor(index: CheckpointIndex, key: str) -> Array | None:
         return None
     try:
         if not entry.slices:
-            return _decoded(read_bytes(index, key), entry, kind)
-        parts = [_slice(index, key, piece, kind) for piece in entry.slices]
+            return _decoded(index, key, kind, checked)
+        parts = [_slice(index, key, piece, kind, checked) for piece in entry.slices]
         if sum(part.size for _, part in parts) != math.prod(entry_shape(entry)):
             raise ValueError("the slices do not cover the tensor")
         whole = np.zeros(entry_shape(entry), kind)
@@ -117,6 +127,17 @@ def constant_elements(tensor: Message) -> Array | None:
     return (values if values.size else np.zeros(1, kind))[:count]
 
 
+def constant_array(tensor: Message) -> Array | None:
+    """A TensorProto's values in its shape, as `as_numbers` gives them. None as above."""
+    if (stored := constant_elements(tensor)) is None:
+        return None
+    shape, elements = tensor_shape(tensor), as_numbers(stored, tensor.dtype)
+    if elements.size == 1:
+        return np.broadcast_to(elements.reshape(()), shape)
+    missing = math.prod(shape) - elements.size
+    return (np.pad(elements, (0, missing), "edge") if missing else elements).reshape(shape)
+
+
 def _damaged(index: CheckpointIndex, key: str) -> ModelError:
     return ModelError(
         f"the checkpoint {printable(index.prefix)} is cut short or damaged at {printable(key)}; "
@@ -124,16 +145,22 @@ def _damaged(index: CheckpointIndex, key: str) -> ModelError:
     )
 
 
-def _decoded(content: Array, entry: Message, kind: "np.dtype[Any]") -> Array:
+def _decoded(index: CheckpointIndex, key: str, kind: "np.dtype[Any]", checked: bool) -> Array:
+    entry, content = index.entries[key], read_bytes(index, key)
     shape = entry_shape(entry)
     if entry.dtype != dtypes.STRING:
+        chunks = (content[at : at + _CHUNK].tobytes() for at in range(0, entry.size, _CHUNK))
+        if checked and masked_crc(chunks) != entry.crc32c:
+            raise ValueError("the checksum differs")
         return content.view(kind).reshape(shape)
     # A varint length for each string, a checksum of the lengths, then the strings.
     data = content.tobytes()
     lengths, at = read_varints(data, 0, math.prod(shape))
-    at += 4
-    if lengths and at + sum(lengths) != len(data):
+    if lengths and at + 4 + sum(lengths) != len(data):
         raise ValueError("the lengths do not add up")
+    if checked and masked_crc([np.array(lengths, "<u4").tobytes(), data[at:]]) != entry.crc32c:
+        raise ValueError("the checksum differs")
+    at += 4
     strings = []
     for length in lengths:
         strings.append(data[at : at + length])
@@ -142,7 +169,7 @@ def _decoded(content: Array, entry: Message, kind: "np.dtype[Any]") -> Array:
 
 
 def _slice(
-    index: CheckpointIndex, key: str, piece: Message, kind: "np.dtype[Any]"
+    index: CheckpointIndex, key: str, piece: Message, kind: "np.dtype[Any]", checked: bool
 ) -> tuple[tuple[slice, ...], Array]:
     """Where a part belongs, and its elements.
 
@@ -155,7 +182,7 @@ def _slice(
     code = b"\0" + name + b"\0\1" + rank + b"".join(_ordered(n) for span in spans for n in span)
     part = code.decode(errors="surrogateescape")
     where = tuple(slice(start, None if length < 0 else start + length) for start, length in spans)
-    return where, _decoded(read_bytes(index, part), index.entries[part], kind)
+    return where, _decoded(index, part, kind, checked)
 
 
 def _ordered(number: int) -> bytes:

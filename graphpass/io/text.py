@@ -26,6 +26,10 @@ def read_text(path: Path) -> str:
         ) from error
     if len(content) > _MAX_BYTES:
         raise OptionError(f"{printable(path)} is too large to be this file; check the path")
+    return decoded(content)
+
+
+def decoded(content: bytes) -> str:
     try:
         text = content.decode(encoding_of(content))
     except UnicodeDecodeError:

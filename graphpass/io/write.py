@@ -3,11 +3,12 @@
 import contextlib
 import os
 import shutil
-import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent import futures
 from pathlib import Path
 from typing import TypeAlias
 
+from graphpass.background import in_background
 from graphpass.errors import ModelError, OutputError
 from graphpass.io.checkpoint_subset import write_kept_tensors
 from graphpass.io.read import PROTO_NAMES, checkpoint_files, checkpoint_prefix
@@ -33,26 +34,22 @@ def copying_early(model: Model, output: Path | None) -> Iterator[EarlyCopies]:
     if output is None:
         yield dict
         return
-    copies: dict[Path, Path] = {}
 
-    def copy(folder: Path) -> None:
+    def copy(folder: Path) -> dict[Path, Path]:
+        copies = {}
         # Whatever is not copied here is tried again later, and its fault reported then.
         with contextlib.suppress(OSError):
             for index, source in enumerate(checkpoint_files(model)):
                 copies[source] = shutil.copyfile(source, folder / str(index))
-
-    def finished() -> Mapping[Path, Path]:
-        thread.join()
         return copies
 
     with contextlib.ExitStack() as stack:
         with _as_output_error(output):
             folder = stack.enter_context(staging_folder(_anchor(output))) / NEW
-        thread = threading.Thread(target=copy, args=[folder], daemon=True)
-        thread.start()
+        copying = in_background(lambda: copy(folder))
         # A refusal or an interruption does not wait for a long copy.
-        stack.callback(thread.join, 1)
-        yield finished
+        stack.callback(futures.wait, [copying], 1)
+        yield copying.result
 
 
 @contextlib.contextmanager
@@ -69,10 +66,7 @@ def staged(
         yield stage / NEW / target.name
         check_output(model, output, force=force)
         with _as_output_error(output):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            # A MetaGraph's checkpoint goes first: the graph file is what makes it a model.
-            for path in sorted((stage / NEW).iterdir(), key=lambda p: p.name == target.name):
-                move_into_place(path, target.with_name(path.name), stage, force)
+            move_into_place(stage, target, force)
 
 
 def check_output(model: Model, output: Path, *, force: bool = False) -> None:

@@ -3,15 +3,12 @@
 import math
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphpass.ir.attrs import decode_shape, encode_shape
 from graphpass.ir.node import Node, make_node
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message, TensorProto
-
-if TYPE_CHECKING:
-    import numpy as np
 
 # For each dtype: the repeated field that may hold its values, and its struct code.
 _LAYOUTS = {
@@ -77,29 +74,6 @@ def constant_values(node: Node, most: int = 64) -> tuple[Any, ...] | None:
     """`tensor_values` of a Const node; None for any other node."""
     tensor = constant_tensor(node)
     return None if tensor is None else tensor_values(tensor, most)
-
-
-def tensor_array(tensor: Message) -> "np.ndarray[Any, Any] | None":
-    """The tensor as an array (bfloat16 widened, strings as objects), or None as above."""
-    import numpy as np
-
-    if tensor.dtype not in _LAYOUTS:
-        return None
-    shape = tensor_shape(tensor)
-    kind = {dtypes.STRING: "object", dtypes.BFLOAT16: "float32"}.get(
-        tensor.dtype, dtypes.name(tensor.dtype)
-    )
-    if tensor.dtype not in (dtypes.STRING, dtypes.BFLOAT16) and (content := tensor.tensor_content):
-        whole = len(content) == tensor_bytes(tensor)
-        return np.frombuffer(content, kind).reshape(shape) if whole else None
-    if not tensor.tensor_content and len(getattr(tensor, _LAYOUTS[tensor.dtype][0])) <= 1:
-        # One value may fill any shape, so it is not written out.
-        scalar = TensorProto()
-        scalar.CopyFrom(tensor)
-        scalar.ClearField("tensor_shape")
-        return np.broadcast_to(np.array(tensor_values(scalar), kind)[0:1].reshape(()), shape)
-    values = tensor_values(tensor, math.prod(shape))
-    return None if values is None else np.array(values, kind).reshape(shape)
 
 
 def make_constant(name: str, dtype: int, values: Sequence[Any], shape: tuple[int, ...]) -> Node:

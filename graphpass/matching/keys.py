@@ -12,7 +12,7 @@ _SUFFIX = re.compile(r"_\d+$")
 
 @dataclass
 class Numbering:
-    """Gives equal values one number, for both models. Unlike a hash, it has no collisions."""
+    """Gives equal values one number. Unlike a hash, it has no collisions."""
 
     numbers: dict[Hashable, int] = field(default_factory=dict)
 

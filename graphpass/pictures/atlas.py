@@ -1,8 +1,9 @@
 """Every view of a scene, laid out, with its nodes: the data that the page's script works on."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphpass.matching.keys import Numbering
 from graphpass.matching.values import attr_text
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.layout import Layouts
@@ -11,16 +12,6 @@ from graphpass.pictures.tree import Group
 from graphpass.pictures.views import View, Viewer
 from graphpass.render.changes import MARKS
 from graphpass.wording import printable
-
-
-class _Table:
-    """Holds each distinct value once, since most nodes repeat one another's text."""
-
-    def __init__(self) -> None:
-        self.numbers: dict[Hashable, int] = {}
-
-    def __call__(self, value: Hashable) -> int:
-        return self.numbers.setdefault(value, len(self.numbers))
 
 
 class Atlas:
@@ -32,7 +23,8 @@ class Atlas:
         self.home: dict[int, int] = {}
         self.sheet_views: dict[int, int] = {}
         self._numbers: dict[Group, int] = {}
-        self._table = _Table()
+        # Most nodes repeat one another's text, so each distinct value is held once.
+        self._table = Numbering()
         self._attr_texts: dict[bytes, str] = {}
         self._done = 0
         root = viewer.tree(first.sheet).root

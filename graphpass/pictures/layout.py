@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import graphviz
 
-from graphpass.errors import GraphpassError
+from graphpass.errors import GraphpassError, OutputError
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.views import View
 from graphpass.wording import printable
@@ -67,9 +67,15 @@ def rendered(source: str, kind: str) -> bytes:
         raise GraphpassError(
             f"pictures need PyGraphviz 2 ({printable(error)}); run `pip install 'pygraphviz>=2'`"
         ) from error
-    with _LOCK, _quiet():
-        graph = pygraphviz.AGraph(string=source)
-        content: bytes = graph.draw(format=kind, prog="dot")
+    try:
+        with _LOCK, _quiet():
+            graph = pygraphviz.AGraph(string=source)
+            content: bytes = graph.draw(format=kind, prog="dot")
+    except OSError as error:
+        raise OutputError(
+            f"Graphviz's temporary file cannot be written: {printable(error.strerror or error)}; "
+            "free some space, or set TMPDIR"
+        ) from error
     return content
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from graphpass.analysis.selection import Selection, select
 from graphpass.errors import OptionError, OutputError
 from graphpass.io.read import checkpoint_files
+from graphpass.io.staging import write_whole
 from graphpass.ir import Model
 from graphpass.matching import Diff
 from graphpass.matching.result import alignments_of
@@ -59,17 +60,9 @@ class Picture:
 
     def write(self, path: Path) -> None:
         """The file appears whole or not at all, and replaces what was there."""
-        content, partial = (
-            self.content(path.suffix.lower()),
-            path.with_name(f".graphpass-{os.getpid()}"),
-        )
+        content = self.content(path.suffix.lower())
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(content)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_whole(path, content)
         except OSError as error:
             raise _unwritable(path, error.strerror) from error
 

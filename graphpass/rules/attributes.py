@@ -49,6 +49,8 @@ def bad_attribute(subject: Subject) -> Iterator[Hit]:
                         faults.append((name, fault))
                 elif not name.startswith("_") and not releases_lacking(op, name):
                     yield at(graph, node, f"{op} has no attribute {name}", "warning")
+            if "parallel_iterations" in declared and _has_no_iterations(node):
+                faults.append(("parallel_iterations", "must be at least 1"))
             for name, fault in faults:
                 message = f"the attribute {name} of {op} {fault}"
                 yield at(graph, node, message, subject.gravity(graph.name))
@@ -122,6 +124,13 @@ def _value_fault(attr: _Declared, value: Message) -> str | None:
     elif attr.allowed and not attr.allowed.issuperset(items):
         return f"cannot be {decode_attr(value)!r}"
     return None
+
+
+def _has_no_iterations(node: Node) -> bool:
+    """The op sets no minimum, but the executor crashes on a TF1 loop, and refuses to make one."""
+    count = node.attr("parallel_iterations")
+    is_tf1 = node.op in ("Enter", "RefEnter") or bool(node.attr("_lower_using_switch_merge"))
+    return is_tf1 and isinstance(count, int) and count < 1
 
 
 def _constant_fault(node: Node) -> str | None:

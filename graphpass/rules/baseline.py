@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from graphpass.errors import OptionError, OutputError
 from graphpass.io.read import PROTO_NAMES
+from graphpass.io.staging import write_whole
 from graphpass.io.text import read_text
 from graphpass.rules.engine import stable
 from graphpass.rules.findings import Finding, Place
@@ -117,9 +118,8 @@ def write_baseline(path: Path, findings: Mapping[str, Sequence[Finding]]) -> Non
         for name in sorted(models)
     }
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         text = json.dumps({"version": VERSION, "models": listing}, indent=2)
-        path.write_text(text + "\n", encoding="utf-8", newline="\n")
+        write_whole(path, f"{text}\n".encode())
     except OSError as error:
         raise OutputError(
             f"{printable(path)} cannot be written: {error.strerror}; name another file"

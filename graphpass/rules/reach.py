@@ -115,7 +115,7 @@ class Reach:
                 if node.op in ops:
                     yield frame, node
                 for name in library.callees(frame.graph, node):
-                    if name in leading and frame.depth < MAX_DEPTH and len(frames) < _MAX_FRAMES:
+                    if name in leading and len(frames) < _MAX_FRAMES and frame.may_enter(name):
                         function = library.meta.functions[name]
                         frames.append(Frame(library.meta, function, frame, node, frame.depth + 1))
 

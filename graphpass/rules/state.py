@@ -215,12 +215,7 @@ def _restored(subject: Subject) -> Iterator[_Restored]:
 
 
 def _shard_faults(index: CheckpointIndex) -> Iterator[Hit]:
-    ends: dict[int, int] = {}
-    for entry in index.entries.values():
-        if not entry.slices:
-            ends[entry.shard_id] = max(ends.get(entry.shard_id, 0), entry.offset + entry.size)
-    for number, end in sorted(ends.items()):
-        path = index.shard(number)
+    for path, end in index.shard_sizes().items():
         if not path.is_file():
             yield Hit(f"the checkpoint's shard {path.name} is missing")
         elif (size := path.stat().st_size) < end:

@@ -204,7 +204,7 @@ def _part(tensor: Stored, shape: tuple[int, ...]) -> tuple[slice, ...]:
 
 
 def _value(index: CheckpointIndex, tensor: Stored) -> Array:
-    whole = read_tensor(index, _key(tensor))
+    whole = read_tensor(index, _key(tensor), checked=True)
     if whole is None:
         raise NotApplicableError(f"{printable(_key(tensor))} cannot be read; leave it unfrozen")
     return whole[_part(tensor, whole.shape)] if tensor.part else whole

@@ -71,7 +71,7 @@ def _narrow_attrs(node: Node) -> dict[str, int | tuple[int, ...]]:
     for key, kind in node.spec.attr_kinds.items() if node.spec else ():
         if kind == "type" and node.attr(key) in _NARROW:
             found[key] = dtypes.FLOAT32
-        elif kind == "list(type)" and _NARROW.intersection(node.attr(key, ())):
+        elif kind == "list(type)" and _NARROW.intersection(node.attr(key) or ()):
             found[key] = tuple(dtypes.FLOAT32 if t in _NARROW else t for t in node.attr(key))
     return found
 

@@ -45,7 +45,7 @@ def compare(before: Value, after: Value | None, tolerance: Tolerance, scale: flo
         gap = Gap(_describe(unequal, int(unequal.argmax()), before.array, after.array))
     else:
         gap = Gap(None, 0.0, 0.0)
-    if not tolerance.bfloat16:
+    if not tolerance.narrow:
         return gap
     same = np.asarray(_choices(before) == _choices(after))
     return replace(gap, agreeing=int(same.sum()), choices=same.size)
@@ -91,10 +91,10 @@ def _compare_inexact(before: Value, after: Value, tolerance: Tolerance, scale: f
     if broken.any():
         return Gap(_describe(broken, int(broken.argmax()), before.array, after.array))
 
-    default = BFLOAT16_RTOL if tolerance.bfloat16 else RTOL.get(before.dtype, 0.0)
+    default = BFLOAT16_RTOL if tolerance.narrow else RTOL.get(before.dtype, 0.0)
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = tolerance.atol
-    if atol is None and tolerance.bfloat16:
+    if atol is None and tolerance.narrow:
         atol = tolerance.atol_share * max(scale, float(_magnitudes(old).max(initial=0.0)))
     elif atol is None:
         atol = ATOL_SHARE * min(default, rtol) * max(scale, _median_magnitude(old))

@@ -13,7 +13,7 @@ import numpy as np
 from graphpass.errors import OptionError
 from graphpass.runtime import Array, Value
 from graphpass.verification.options import FeedSource
-from graphpass.verification.ports import Entry, Feed, Port, storage_dtype
+from graphpass.verification.ports import Entry, Feed, Port, numpy_dtype
 from graphpass.wording import listed, printable, shape_text
 
 _T = TypeVar("_T")
@@ -51,7 +51,7 @@ def read_feed(source: FeedSource | None) -> dict[str, Array]:
     return arrays
 
 
-def save_feed(feed: Feed, path: str | os.PathLike[str] | None) -> str:
+def save_feed(feed: Feed) -> str:
     """Write a feed that `read_feed` reads back exactly, and return where. Raises `OSError`."""
     arrays = {}
     for key, value in feed.items():
@@ -60,15 +60,17 @@ def save_feed(feed: Feed, path: str | os.PathLike[str] | None) -> str:
             arrays[key] = value.array.astype("S")
             if any(item.endswith(b"\0") for item in value.array.flat):
                 arrays[key + _LENGTHS] = np.vectorize(len)(value.array)
-    if path is None:
-        descriptor, path = tempfile.mkstemp(prefix="graphpass-feed-", suffix=".npz")
-        os.close(descriptor)
-    # `numpy.savez` takes keys as keywords, so an input named "file" would break it.
-    with zipfile.ZipFile(path, "w") as archive:
-        for key, array in arrays.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
-    return os.fspath(path)
+    descriptor, path = tempfile.mkstemp(prefix="graphpass-feed-", suffix=".npz")
+    try:
+        # `numpy.savez` takes keys as keywords, so an input named "file" would break it.
+        with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+            for key, array in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+    except BaseException:
+        Path(path).unlink()
+        raise
+    return path
 
 
 def require_known(flag: str, names: Iterable[str], entries: Sequence[Entry]) -> None:
@@ -136,7 +138,7 @@ def _as_array(key: str, value: object) -> Array:
 
 
 def _cast(array: Array, dtype: str, label: str) -> Array:
-    storage = storage_dtype(dtype)
+    storage = numpy_dtype(dtype)
     if dtype == "string":
         if all(isinstance(item, str | bytes) for item in array.flat):
             items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]

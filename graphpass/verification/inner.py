@@ -81,7 +81,7 @@ def _paired_gaps(
         new_values = read_tensors(after, trial, list(pairs.values()), options.timeout)
     except ChildError:
         return {}
-    if options.bfloat16:
+    if options.narrow:
         # A rounded tensor has another type, and may turn the near ties in what follows from it.
         pairs = {t: new for t, new in pairs.items() if is_inexact(old_values[t])}
         new_values = {t: _widened(value) for t, value in new_values.items()}

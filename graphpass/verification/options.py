@@ -23,9 +23,8 @@ class VerifyOptions:
     """None picks a default. Raises `OptionError` for a value that no model could accept.
 
     `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
-    seconds, for each load and each request. The feed behind a mismatch is saved to `save_feed`,
-    or else to a new file in the system's temporary folder. AFTER runs on the cluster at `master`,
-    if that is given. The last three are as in `Tolerance`.
+    seconds, for each load and each request. AFTER runs on the cluster at `master`, if that is
+    given. The last two are as in `Tolerance`.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -37,10 +36,8 @@ class VerifyOptions:
     trust: bool = False
     timeout: float = DEFAULT_TIMEOUT
     master: str | None = None
-    save_feed: str | os.PathLike[str] | None = None
-    bfloat16: bool = False
+    narrow: str | None = None
     unrounded: frozenset[tuple[str, str]] = frozenset()
-    narrow: str = "bfloat16"
 
     def __post_init__(self) -> None:
         for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
@@ -57,4 +54,4 @@ class VerifyOptions:
 
     @property
     def tolerance(self) -> Tolerance:
-        return Tolerance(self.rtol, self.atol, self.bfloat16, self.unrounded, self.narrow)
+        return Tolerance(self.rtol, self.atol, self.narrow, self.unrounded)

@@ -67,7 +67,7 @@ def part_keys(key: str, info: TensorInfo) -> tuple[str, ...]:
     return tuple(component_key(key, part) for part in parts)
 
 
-def storage_dtype(dtype: str) -> np.dtype[np.generic] | None:
+def numpy_dtype(dtype: str) -> np.dtype[np.generic] | None:
     """The NumPy dtype in which a `Value` of this dtype is held; None if it holds no data."""
     if dtype == "string":
         return np.dtype(object)

@@ -23,14 +23,25 @@ def allowing_for_rounding(options: VerifyOptions, before: Subject, after: Subjec
     regroups = _regroups(after.meta) and not _regroups(before.meta)
     moves = regroups or (uses_tpu(after.meta) and not uses_tpu(before.meta))
     if _multiplies_in(after, BFLOAT16) and (moves or not _multiplies_in(before, BFLOAT16)):
-        options = replace(options, bfloat16=True)
+        options = replace(options, narrow=options.narrow or "bfloat16")
     elif regroups and _multiplies_in(after, FLOAT16) and _multiplies_in(before, FLOAT16):
-        rtol = FLOAT16_RTOL if options.rtol is None else options.rtol
-        options = replace(options, bfloat16=True, rtol=rtol, narrow="float16")
+        options = _for_float16(options, "float16")
     # A rounded value that one request stores may reach any output of the next.
-    if not options.bfloat16 or any(before.writing_outputs.values()):
+    if not options.narrow or any(before.writing_outputs.values()):
         return options
     return replace(options, unrounded=frozenset(_unrounded(before) & _unrounded(after)))
+
+
+def as_precise_as(before: MetaGraph, options: VerifyOptions) -> VerifyOptions:
+    """`options` for a float32 rewrite, which can agree only as well as `before` rounds."""
+    if any(BFLOAT16 in node.output_dtypes() for node in before.nodes()):
+        return replace(options, narrow="the bfloat16 of BEFORE")
+    return _for_float16(options, "the float16 of BEFORE")
+
+
+def _for_float16(options: VerifyOptions, narrow: str) -> VerifyOptions:
+    rtol = FLOAT16_RTOL if options.rtol is None else options.rtol
+    return replace(options, narrow=narrow, rtol=rtol)
 
 
 def _regroups(meta: MetaGraph) -> bool:

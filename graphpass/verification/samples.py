@@ -15,7 +15,7 @@ from graphpass.runtime import Array
 from graphpass.schema import dtypes
 from graphpass.verification import encodings
 from graphpass.verification.hints import Hints
-from graphpass.verification.ports import storage_dtype
+from graphpass.verification.ports import numpy_dtype
 
 # Negative values tell Relu from Identity, and wide ones tell Relu6 from Relu.
 Spread = Literal["unit", "signed", "wide"]
@@ -56,7 +56,7 @@ class Sampler:
 
     def sample(self, name: str, dtype: str, shape: tuple[int, ...], hints: Hints) -> Array:
         """An array for the input of this name, in the storage dtype of `dtype`."""
-        storage = storage_dtype(dtype)
+        storage = numpy_dtype(dtype)
         if dtype == "string":
             items = [self._string(name, hints) for _ in range(math.prod(shape))]
             return np.array(items, object).reshape(shape)

@@ -13,7 +13,7 @@ from graphpass.runtime import Array, ChildError, ChildLostError, Value
 from graphpass.verification.batches import DEFAULT_BATCHES
 from graphpass.verification.compare import is_inexact
 from graphpass.verification.feeds import FeedMaker, FeedTooLargeError, Recipe
-from graphpass.verification.ports import Feed, storage_dtype
+from graphpass.verification.ports import Feed, numpy_dtype
 from graphpass.verification.recipes import Recipes
 from graphpass.verification.samples import Spread
 from graphpass.verification.subject import Loaded
@@ -54,7 +54,7 @@ def find_trials(before: Loaded, maker: FeedMaker, batches: tuple[int, ...] | Non
     """The trials for one entry. Raises `ChildError` when BEFORE accepts none."""
     entry = maker.entry
     for key, port in entry.inputs.items():
-        if storage_dtype(port.dtype) is None:
+        if numpy_dtype(port.dtype) is None:
             raise ChildError(f"input {key} is of type {port.dtype}, which cannot be fed")
     if len(maker.fixed) == len(entry.inputs):
         return _given_trial(before, maker)

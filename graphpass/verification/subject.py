@@ -12,7 +12,7 @@ from graphpass.analysis.safety import find_hazards
 from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import GraphpassError, OutputError
-from graphpass.io.read import OLD_SHARDS, checkpoint_prefix
+from graphpass.io.read import OLD_SHARDS, checkpoint_files, checkpoint_prefix
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import alone
@@ -25,6 +25,8 @@ from graphpass.verification.seeds import unseeded, with_seeds
 from graphpass.wording import printable
 
 _OTHER_WRITES = ("Insert", "Enqueue", "AccumulatorApply")
+# A loaded model takes several times its size, so larger ones are loaded one at a time.
+_MAX_BYTES_TO_OVERLAP = 2**29
 
 
 class UntrustedModelError(GraphpassError):
@@ -125,7 +127,7 @@ def runnable(subject: Subject, master: str | None = None) -> Subject:
 
 
 @contextlib.contextmanager
-def staged(subject: Subject) -> Iterator[Program]:
+def _as_files(subject: Subject) -> Iterator[Program]:
     """The subject as files in a temporary folder, with its weights and assets linked.
 
     TensorFlow thus loads the very graph that was scanned for hazards, whatever lies beside it.
@@ -208,7 +210,7 @@ class Loaded:
 @contextlib.contextmanager
 def loaded(subject: Subject, loader: Loader, timeout: float) -> Iterator[Loaded]:
     """Load a runnable subject in a fresh process. Raises `ChildError`."""
-    with staged(subject) as program:
+    with _as_files(subject) as program:
         try:
             runner = Runner(program, loader, timeout)
         except ChildError as error:
@@ -216,3 +218,8 @@ def loaded(subject: Subject, loader: Loader, timeout: float) -> Iterator[Loaded]
             raise type(error)(cause) from error
         with runner:
             yield Loaded(subject, loader, runner)
+
+
+def is_small(model: Model) -> bool:
+    files = [*checkpoint_files(model), *filter(None, [model.files.proto])]
+    return sum(path.stat().st_size for path in files if path.is_file()) <= _MAX_BYTES_TO_OVERLAP

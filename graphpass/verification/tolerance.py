@@ -26,21 +26,20 @@ BFLOAT16_AGREEMENT = 0.8
 class Tolerance:
     """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default.
 
-    `bfloat16` says that the models round to 16 bits differently. The `unrounded` outputs, by entry
-    and key, owe nothing to that and keep the ordinary tolerance. `narrow` names the type.
+    `narrow` names the 16-bit type that the models round to differently, if any. The `unrounded`
+    outputs, by entry and key, owe nothing to that and keep the ordinary tolerance.
     """
 
     rtol: float | None = None
     atol: float | None = None
-    bfloat16: bool = False
+    narrow: str | None = None
     unrounded: frozenset[tuple[str, str]] = frozenset()
-    narrow: str = "bfloat16"
 
     def of_output(self, entry: str, key: str) -> "Tolerance":
-        return replace(self, bfloat16=False) if (entry, key) in self.unrounded else self
+        return replace(self, narrow=None) if (entry, key) in self.unrounded else self
 
     def __str__(self) -> str:
-        if not self.bfloat16:
+        if not self.narrow:
             rtol, atol = (f"{v:g}" if v is not None else "by dtype" for v in (self.rtol, self.atol))
             return f"rtol {rtol}, atol {atol}"
         rtol = f"{BFLOAT16_RTOL if self.rtol is None else self.rtol:g}"

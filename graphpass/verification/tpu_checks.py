@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from graphpass.analysis.flow import Frame, Tensor, source
-from graphpass.analysis.wiring import formed_clusters, stray_boundaries, wiring_faults
+from graphpass.analysis.wiring import cluster_faults, formed_clusters, stray_boundaries
 from graphpass.devices.clusters import OUTSIDE_ATTR, TpuCluster, cluster_nodes
 from graphpass.ir import MetaGraph, Ref
 from graphpass.runtime import ChildError, ChildLostError, Value
@@ -33,7 +33,7 @@ def check_wiring(original: Subject) -> list[ClusterCheck]:
         for node in stray_boundaries(meta)
     ]
     for cluster in formed_clusters(meta):
-        fault = next(wiring_faults(meta, cluster, served), None)
+        fault = next(cluster_faults(meta, cluster, served), None)
         checks.append(ClusterCheck(cluster.name, "wiring", "failed" if fault else "passed", fault))
     return checks
 

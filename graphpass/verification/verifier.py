@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from graphpass.analysis.wiring import formed_clusters
+from graphpass.background import started
 from graphpass.devices.clusters import uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Model
 from graphpass.runtime import ChildError, warm_up
 from graphpass.verification import given, inner, sides
-from graphpass.verification.background import is_small, started
 from graphpass.verification.batches import batching_ops, telling_batches
 from graphpass.verification.devices import placement_checks
 from graphpass.verification.feeds import FeedMaker
@@ -27,7 +27,7 @@ from graphpass.verification.result import (
 from graphpass.verification.rounding import allowing_for_rounding
 from graphpass.verification.rounds import Round, Trials, run_concurrent_round, run_round
 from graphpass.verification.search import Trial
-from graphpass.verification.subject import Subject, loaded, require_harmless, runnable
+from graphpass.verification.subject import Subject, is_small, loaded, require_harmless, runnable
 from graphpass.verification.tpu_checks import check_compilation, check_wiring
 from graphpass.verification.twins import twins
 from graphpass.verification.weakness import flat_outputs, narrowed_inputs
@@ -84,7 +84,7 @@ def verify_models(
         emulated=bool(run.comparisons and (uses_tpu(old.meta) or uses_tpu(new.meta))),
         comparisons=tuple(run.comparisons),
         cluster_checks=tuple(run.checks),
-        tolerance=str(options.tolerance) if options.bfloat16 else None,
+        tolerance=str(options.tolerance) if options.narrow else None,
     )
 
 
@@ -290,7 +290,7 @@ class _Run:
 
     def _save(self, trial: Trial) -> str | None:
         try:
-            return given.save_feed(trial.feed, self.options.save_feed) if trial.feed else None
+            return given.save_feed(trial.feed) if trial.feed else None
         except OSError as error:
             self.notes.append(f"the feed could not be saved: {error}")
             return None

@@ -6,9 +6,10 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from graphpass.io.tensor_data import constant_array
 from graphpass.io.write import companions
 from graphpass.ir import Model, Node, Origin
-from graphpass.ir.tensors import constant_tensor, tensor_array, tensor_shape
+from graphpass.ir.tensors import constant_tensor, tensor_shape
 from graphpass.runtime import ChildError
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.verification.pairing import counterparts
@@ -59,7 +60,7 @@ def _digest(node: Node) -> tuple[int, tuple[int, ...], int]:
     tensor = constant_tensor(node)
     if tensor is None:
         return 0, (), 0
-    array = tensor_array(tensor)
+    array = constant_array(tensor)
     if array is None:
         content = tensor.SerializeToString(deterministic=True)
     else:

@@ -39,8 +39,9 @@ def test_every_preset_has_the_chips_its_name_counts_and_survives_serializing(gen
         assert parse_topology(topology.serialize()) == topology
 
 
-def test_a_dump_is_read_in_both_forms_and_keeps_its_order_and_features(tmp_path):
-    (tmp_path / "text").write_text(DUMP)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_dump_is_read_in_both_forms_and_keeps_its_order_and_features(tmp_path, encoding):
+    (tmp_path / "text").write_text(f"# café\n{DUMP}", encoding, newline="\r\n")
     topology = load_topology(tmp_path / "text")
     (tmp_path / "binary").write_bytes(topology.serialize())
     assert load_topology(str(tmp_path / "binary")) == topology

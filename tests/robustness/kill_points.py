@@ -31,7 +31,28 @@ def survives(model, output, step):
     return os.waitpid(pid, 0)[1] == 0
 
 
-def main(source, folder):
+def over_a_metagraph(source, folder, earlier):
+    model, output = graphpass.load(source), Path(folder, "out.meta")
+
+    def visible():
+        return {path: path.read_bytes() for path in Path(folder).glob("out.*")}
+
+    model.save(output)
+    new = visible()
+    for step in itertools.count():
+        shutil.rmtree(folder)
+        graphpass.load(earlier).save(output)
+        old = visible()
+        finished = survives(model, output, step)
+        held = visible()
+        kept = all(content in files_of(Path(folder)).values() for content in old.values())
+        absent = "absent" if kept and output not in held else "broken"
+        print("new" if held == new else "old" if held == old else absent)
+        if finished:
+            return
+
+
+def over_a_folder(source, folder):
     model, output = graphpass.convert(source, verify=False).model, Path(folder, "out")
     new = files_of(model.save(output))
     for step in itertools.count():
@@ -50,4 +71,4 @@ def main(source, folder):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    (over_a_folder if len(sys.argv) == 3 else over_a_metagraph)(*sys.argv[1:])

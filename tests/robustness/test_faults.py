@@ -12,12 +12,16 @@ import uuid
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import graphpass
 from tests.robustness.kill_points import files_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
+# Under a limit on file sizes, Python would cache bytecode that is cut short.
+GRAPHPASS = (sys.executable, "-B", "-m", "graphpass")
+KILL_POINTS = Path(__file__).with_name("kill_points.py")
 
 
 @pytest.fixture
@@ -36,7 +40,7 @@ def output(tmp_path):
 
 
 def converting(source, output, *flags, **options):
-    command = [sys.executable, "-m", "graphpass", "convert", source, "-o", output, *flags]
+    command = [*GRAPHPASS, "convert", source, "-o", output, *flags]
     mark = uuid.uuid4().hex
     environment = {**os.environ, "TEST_MARK": mark, "TMPDIR": str(source.parent)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -107,18 +111,53 @@ def test_a_child_that_crashes_or_hangs(source, output, number, cause):
 
 
 def test_a_kill_at_any_point_leaves_the_old_output_or_the_whole_new_one(source, tmp_path):
-    (tmp_path / "outputs").mkdir()
-    script = Path(__file__).with_name("kill_points.py")
-    command = [sys.executable, script, source, tmp_path / "outputs"]
+    command = [sys.executable, KILL_POINTS, source, tmp_path / "outputs"]
     states = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert set(states) == {"old", "new"}
     assert len(states) > 10
 
 
-def test_a_full_disk(source, output):
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+def test_a_kill_never_leaves_a_graph_file_beside_other_weights(tf, tmp_path):
+    for number in (1, 2):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            session.run(tf.compat.v1.Variable(np.full(number, number)).initializer)
+            tf.compat.v1.train.Saver().save(session, str(tmp_path / str(number)))
+    command = [
+        sys.executable,
+        KILL_POINTS,
+        *(tmp_path / n for n in ("1.meta", "outputs", "2.meta")),
+    ]
+    states = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert set(states) == {"old", "absent", "new"}
 
+
+def little_room(size=4096):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("audit", "MODEL", "--target", "tpu", "--write-baseline"),
+        ("assign", "--topology", "v5e-8", "--replicas", "8", "-o"),
+        ("draw", "MODEL", "-o"),
+    ],
+    ids=lambda words: words[0],
+)
+def test_a_full_disk_keeps_an_earlier_file(sentiment, tmp_path, words):
+    path = tmp_path / "kept.dot"
+    words = [sentiment if word == "MODEL" else word for word in words]
+    command = [*GRAPHPASS, *words, path]
+    subprocess.run(command, capture_output=True, check=False)
+    earlier = path.read_bytes()
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=False, preexec_fn=lambda: little_room(8)
+    )
+    assert (done.returncode, "cannot be written: File too large" in done.stderr) == (2, True)
+    assert files_of(tmp_path) == {Path(path.name): earlier}
+
+
+def test_a_full_disk(source, output):
     process, _ = converting(source, output, "--force", "--no-verify", preexec_fn=little_room)
     message = process.communicate()[1]
     assert process.returncode == 2

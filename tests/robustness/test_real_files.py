@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import graphpass
 from graphpass.cli import group
 
 SHARD = "variables/variables.data-00000-of-00001"
@@ -89,3 +90,15 @@ def test_a_malformed_graph_is_a_finding_for_audit_and_stops_all_else(tmp_path, s
         done = run(command, "model", *flags)
         assert (command, done.exit_code, cause in done.stderr) == (command, 2, True)
     assert run("audit", "model").exit_code == 1
+
+
+def test_a_failure_is_laid_on_the_model_only_if_that_is_malformed(sentiment, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphpass.api.plan.draft_conversion", lambda *_: {}[52])
+    with pytest.raises(KeyError):
+        graphpass.plan(sentiment)
+    (tmp_path / "model").write_text(
+        """node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
+        node { name: "y" op: "Relu" input: "x" attr { key: "T" value { type: DT_FLOAT } } }"""
+    )
+    with pytest.raises(graphpass.ModelError, match=r"^model: node y: .*int32.*graphpass audit"):
+        graphpass.plan(model="model")

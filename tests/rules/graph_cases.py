@@ -66,6 +66,12 @@ def attribute_of_another_kind(tf, graph):
     named(graph, "product").attr["transpose_a"].s = b"yes"
 
 
+@case("STR008", judged=True)
+@edited(in_graph(lambda tf, _, x: tf.while_loop(lambda v: v[0, 0] > 9, tf.tanh, [x])[0]))
+def loop_without_iterations(tf, graph):
+    named(graph, "StatelessWhile").attr["parallel_iterations"].i = 0
+
+
 @case("STR009", judged=True)
 @edited(plain)
 def constant_cut_short(tf, graph):

@@ -217,6 +217,22 @@ def test_freeze_refuses_by_size_before_it_reads_a_weight(stateful, monkeypatch):
         graphpass.transform(stateful, passes=["prune", "freeze"], signature="serve")
 
 
+@pytest.mark.parametrize("value", [[1.5, 2.5], ["some", "words"]])
+def test_freeze_refuses_a_weight_with_one_bit_flipped(tf, tmp_path, value):
+    w = tf.Variable(value, name="w")
+    path = save_module(
+        tf, tmp_path / "m", [w], a=(lambda x: {"y": tf.gather(w, x)}, tf.TensorSpec([], "int32"))
+    )
+    assert graphpass.transform(path, passes="freeze", verify=False).passes[0].changed
+    (shard,) = (tmp_path / "m").glob("variables/*.data-*")
+    content, stored = shard.read_bytes(), b"words" if w.dtype == "string" else w.numpy().tobytes()
+    shard.write_bytes(content.replace(stored, bytes([stored[0] ^ 1]) + stored[1:]))
+    with pytest.raises(tf.errors.DataLossError):
+        tf.saved_model.load(str(path))
+    with pytest.raises(graphpass.ModelError, match="cut short or damaged at"):
+        graphpass.transform(path, passes="freeze", verify=False)
+
+
 def checkpointed(tf, folder, build):
     with v1_graph(tf), tf.compat.v1.Session() as session:
         y = build(tf.compat.v1.placeholder(tf.float32, [None, 4], "x"))

@@ -43,11 +43,11 @@ def test_a_zero_rtol_asks_for_identical_values():
 
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
-@pytest.mark.parametrize("bfloat16", [False, True])
-def test_masked_logits_do_not_widen_the_tolerance_of_the_others(mask, bfloat16):
+@pytest.mark.parametrize("narrow", [None, "bfloat16"])
+def test_masked_logits_do_not_widen_the_tolerance_of_the_others(mask, narrow):
     def logits(*values):
         return Value("float32", np.array([[mask, mask, mask, *values]], "float32"))
 
-    tolerance, wrong = Tolerance(bfloat16=bfloat16), 1.5 if bfloat16 else 1.01
+    tolerance, wrong = Tolerance(narrow=narrow), 1.5 if narrow else 1.01
     assert compare(logits(1, 2), logits(wrong, 2), tolerance).problem
     assert not compare(logits(1, 2), logits(1.00001, 2), tolerance).problem

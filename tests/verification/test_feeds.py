@@ -9,8 +9,8 @@ from graphpass.io.read import read_model
 from graphpass.runtime import Value
 from graphpass.verification import VerifyOptions
 from graphpass.verification.given import read_feed, save_feed
-from graphpass.verification.single import run_model
 from tests.verification.builders import export, graph, rows, verify
+from tools.run_model import run_model
 
 
 def assert_fully_compared(result):
@@ -176,7 +176,7 @@ def test_a_feed_file_is_never_unpickled(tmp_path):
 
 def test_a_saved_feed_keeps_trailing_zero_bytes(tmp_path):
     strings = np.array([b"a\0\0", b"", b"bc"], object)
-    path = save_feed({"file": Value("string", strings)}, tmp_path / "feed.npz")
+    path = save_feed({"file": Value("string", strings)})
     assert {key: array.tolist() for key, array in read_feed(path).items()} == {
         "file": strings.tolist()
     }

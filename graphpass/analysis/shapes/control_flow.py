@@ -7,7 +7,7 @@ from typing import TypeAlias
 from graphpass.analysis.shapes.dims import Dim, symbol
 from graphpass.analysis.shapes.facts import UNKNOWN, Fact, conflict, either, substitute, symbols_in
 from graphpass.analysis.shapes.recorded import listed_shapes
-from graphpass.analysis.shapes.site import Site, Unknowable
+from graphpass.analysis.shapes.step import Step, Unknowable
 from graphpass.ir import Node
 from graphpass.schema.families import BRANCH_OPS, CALL_OPS, IF_OPS, WHILE_OPS
 
@@ -24,18 +24,18 @@ MAX_ROUNDS = 8
 TRIAL_SIZE = 240
 
 
-def follow(site: Site, run: Run) -> tuple[Sequence[Fact], Facts]:
+def follow(step: Step, run: Run) -> tuple[Sequence[Fact], Facts]:
     """The outputs of a node that runs functions, and the arguments that those receive."""
-    if site.op in WHILE_OPS:
-        state = _loop_states(site.text("body"), tuple(site.inputs), run)[-1]
+    if step.op in WHILE_OPS:
+        state = _loop_states(step.text("body"), tuple(step.inputs), run)[-1]
         return state, state
-    if site.op in BRANCH_OPS:
-        arguments = tuple(site.inputs[1:])
-        returned = [_returned(site, name, arguments, run) for name in _possible_branches(site)]
+    if step.op in BRANCH_OPS:
+        arguments = tuple(step.inputs[1:])
+        returned = [_returned(step, name, arguments, run) for name in _possible_branches(step)]
         return [reduce(either, facts) for facts in zip(*returned, strict=True)], arguments
-    arguments = tuple(site.inputs[:-1] if site.op == "TPUPartitionedCall" else site.inputs)
+    arguments = tuple(step.inputs[:-1] if step.op == "TPUPartitionedCall" else step.inputs)
     return _returned(
-        site, site.text("f") if site.op in _CALLS else site.op, arguments, run
+        step, step.text("f") if step.op in _CALLS else step.op, arguments, run
     ), arguments
 
 
@@ -76,12 +76,12 @@ def _at_trial_size(facts: Facts) -> Facts:
     return tuple(substitute(fact, lambda _: TRIAL_SIZE) for fact in facts)
 
 
-def _returned(site: Site, function: str, arguments: Facts, run: Run) -> list[Fact]:
+def _returned(step: Step, function: str, arguments: Facts, run: Run) -> list[Fact]:
     """A function's results. Sizes found inside it are renamed, as each call finds its own."""
     outer = symbols_in(arguments)
 
     def rename(name: str) -> Dim:
-        return symbol(name if name in outer else f"{name} via {site.node.name}{site.scope}")
+        return symbol(name if name in outer else f"{name} via {step.node.name}{step.scope}")
 
     return [substitute(fact, rename) for fact in run(function, arguments)]
 
@@ -128,8 +128,8 @@ def _branches(node: Node) -> tuple[str, ...]:
     return tuple(node.attr("branches", ()))
 
 
-def _possible_branches(site: Site) -> tuple[str, ...]:
-    branches, selector = _branches(site.node), site.inputs[0]
+def _possible_branches(step: Step) -> tuple[str, ...]:
+    branches, selector = _branches(step.node), step.inputs[0]
     if not branches:
         raise Unknowable
     if (

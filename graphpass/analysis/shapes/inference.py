@@ -10,7 +10,7 @@ from graphpass.analysis.shapes.control_flow import (
     only_broadcasts,
 )
 from graphpass.analysis.shapes.facts import UNKNOWN, Fact
-from graphpass.analysis.shapes.site import Unknowable
+from graphpass.analysis.shapes.step import Unknowable
 from graphpass.analysis.shapes.sweep import GIVING_UP, Revise, Sweep, Task, propagate
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.schema.families import BRANCH_OPS, WHILE_OPS

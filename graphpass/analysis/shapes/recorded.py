@@ -2,7 +2,7 @@
 
 from graphpass.analysis.shapes.dims import Dims
 from graphpass.analysis.shapes.facts import UNKNOWN, Fact, conflict, filled
-from graphpass.analysis.shapes.site import as_shape
+from graphpass.analysis.shapes.step import as_shape
 from graphpass.ir import Node
 from graphpass.ir.attrs import decode_shape
 from graphpass.schema import dtypes

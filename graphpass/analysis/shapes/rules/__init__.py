@@ -18,7 +18,7 @@ from graphpass.analysis.shapes.rules import (
     text,
     windows,
 )
-from graphpass.analysis.shapes.site import Rule
+from graphpass.analysis.shapes.step import Rule
 
 RULES: dict[str, Rule] = {
     **elementwise.RULES,

@@ -8,29 +8,29 @@ from graphpass.analysis.shapes import dims
 from graphpass.analysis.shapes.constants import LIMITS
 from graphpass.analysis.shapes.dims import Dim, Dims, Symbolic
 from graphpass.analysis.shapes.facts import SCALAR, Fact, best_shape, either, elements_of, valued
-from graphpass.analysis.shapes.site import Rule, Site, each, like
+from graphpass.analysis.shapes.step import Rule, Step, each, like
 from graphpass.schema.dtypes import BOOL
 
 Arithmetic = Callable[[Dim, Dim], Dim]
 
 
-def identity(site: Site) -> Fact:
-    return site.inputs[0]
+def identity(step: Step) -> Fact:
+    return step.inputs[0]
 
 
-def same_shapes(site: Site) -> Fact:
-    return Fact(best_shape(*(fact.shape for fact in site.inputs)))
+def same_shapes(step: Step) -> Fact:
+    return Fact(best_shape(*(fact.shape for fact in step.inputs)))
 
 
-def broadcasting(site: Site) -> Fact:
-    return Fact(reduce(dims.broadcast, map(site.shape, range(len(site.inputs)))))
+def broadcasting(step: Step) -> Fact:
+    return Fact(reduce(dims.broadcast, map(step.shape, range(len(step.inputs)))))
 
 
-def cast(site: Site) -> Fact:
-    source = site.inputs[0]
+def cast(step: Step) -> Fact:
+    source = step.inputs[0]
     if source.value is None:
         return Fact(source.shape)
-    dtype = site.number("DstT")
+    dtype = step.number("DstT")
     if dtype == BOOL:
         return valued(
             source.shape, (int(x != 0) if isinstance(x, int) else None for x in source.value)
@@ -39,25 +39,25 @@ def cast(site: Site) -> Fact:
 
 
 def unary(function: Callable[[Dim], Dim]) -> Rule:
-    def rule(site: Site) -> Fact:
-        source = site.inputs[0]
+    def rule(step: Step) -> Fact:
+        source = step.inputs[0]
         if source.value is None:
             return Fact(source.shape)
-        return _typed(source.shape, tuple(map(function, source.value)), _dtype(site))
+        return _typed(source.shape, tuple(map(function, source.value)), _dtype(step))
 
     return rule
 
 
-def binary(function: Arithmetic) -> Callable[[Site], Fact]:
-    def rule(site: Site) -> Fact:
-        a, b = site.inputs
-        shape = dims.broadcast(site.shape(0), site.shape(1))
+def binary(function: Arithmetic) -> Callable[[Step], Fact]:
+    def rule(step: Step) -> Fact:
+        a, b = step.inputs
+        shape = dims.broadcast(step.shape(0), step.shape(1))
         if a.value is None and b.value is None:
             return Fact(shape)
         xs, ys = _spread(a, shape), _spread(b, shape)
         if xs is None or ys is None:
             return Fact(shape)
-        return _typed(shape, tuple(map(function, xs, ys)), _dtype(site))
+        return _typed(shape, tuple(map(function, xs, ys)), _dtype(step))
 
     return rule
 
@@ -65,57 +65,57 @@ def binary(function: Arithmetic) -> Callable[[Site], Fact]:
 def equality(function: Arithmetic) -> Rule:
     compare = binary(function)
 
-    def rule(site: Site) -> Fact:
-        a, b = site.shape(0), site.shape(1)
+    def rule(step: Step) -> Fact:
+        a, b = step.shape(0), step.shape(1)
         # Without this flag, shapes that do not broadcast give a scalar instead of an error.
-        if not site.flag("incompatible_shape_error") and not all(
+        if not step.flag("incompatible_shape_error") and not all(
             dims.equal(x, y) or 1 in (x, y) for x, y in zip(a[::-1], b[::-1], strict=False)
         ):
             return Fact()
-        return compare(site)
+        return compare(step)
 
     return rule
 
 
-def select(site: Site) -> Fact:
-    if site.op == "Select":
-        shape = best_shape(site.inputs[1].shape, site.inputs[2].shape)
+def select(step: Step) -> Fact:
+    if step.op == "Select":
+        shape = best_shape(step.inputs[1].shape, step.inputs[2].shape)
     else:
-        shape = broadcasting(site).shape
-    if shape is None or (site.inputs[1].value is None and site.inputs[2].value is None):
+        shape = broadcasting(step).shape
+    if shape is None or (step.inputs[1].value is None and step.inputs[2].value is None):
         return Fact(shape)
-    tests, xs, ys = (_spread(fact, shape) for fact in site.inputs)
+    tests, xs, ys = (_spread(fact, shape) for fact in step.inputs)
     if tests is None or xs is None or ys is None:
         return Fact(shape)
     return valued(shape, map(_choose, tests, xs, ys))
 
 
-def batch_norm(site: Site) -> list[Fact]:
-    x = site.inputs[0].shape
+def batch_norm(step: Step) -> list[Fact]:
+    x = step.inputs[0].shape
     if x is None:
         return []
-    axis = 1 if site.text("data_format").startswith("NC") else len(x) - 1
-    channels = dims.best(x[axis], *site.ranked(1, 1))
+    axis = 1 if step.text("data_format").startswith("NC") else len(x) - 1
+    channels = dims.best(x[axis], *step.ranked(1, 1))
     # After the mean and the variance comes scratch space, whose shape varies with the kernel.
     return [Fact((*x[:axis], channels, *x[axis + 1 :])), Fact((channels,)), Fact((channels,))]
 
 
-def bias_add(site: Site) -> Fact:
-    x = list(site.shape(0))
-    axis = 1 if site.op == "BiasAdd" and site.text("data_format") == "NCHW" else -1
-    x[axis] = dims.best(x[axis], *site.ranked(1, 1))
+def bias_add(step: Step) -> Fact:
+    x = list(step.shape(0))
+    axis = 1 if step.op == "BiasAdd" and step.text("data_format") == "NCHW" else -1
+    x[axis] = dims.best(x[axis], *step.ranked(1, 1))
     return Fact(tuple(x))
 
 
-def cross_entropy(site: Site) -> list[Fact]:
-    logits = site.ranked(0, 2)
-    if site.op == "SoftmaxCrossEntropyWithLogits":
-        logits = dims.broadcast(site.shape(0), site.shape(1))
+def cross_entropy(step: Step) -> list[Fact]:
+    logits = step.ranked(0, 2)
+    if step.op == "SoftmaxCrossEntropyWithLogits":
+        logits = dims.broadcast(step.shape(0), step.shape(1))
     return [Fact(logits[:1]), Fact(logits)]
 
 
-def _dtype(site: Site) -> int:
-    return BOOL if site.op.startswith("Logical") else site.number("T")
+def _dtype(step: Step) -> int:
+    return BOOL if step.op.startswith("Logical") else step.number("T")
 
 
 def _typed(shape: Dims | None, value: Dims, dtype: int) -> Fact:
@@ -204,10 +204,10 @@ RULES: dict[str, Rule] = {
         Snapshot StopGradient""",
         identity,
     ),
-    "TPUReplicatedInput": lambda site: reduce(either, site.inputs),
-    "TPUReplicatedOutput": lambda site: [Fact(site.inputs[0].shape)] * site.outputs,
-    "IdentityN": lambda site: site.inputs,
-    **each("Switch RefSwitch", lambda site: [site.inputs[0]] * 2),
+    "TPUReplicatedInput": lambda step: reduce(either, step.inputs),
+    "TPUReplicatedOutput": lambda step: [Fact(step.inputs[0].shape)] * step.outputs,
+    "IdentityN": lambda step: step.inputs,
+    **each("Switch RefSwitch", lambda step: [step.inputs[0]] * 2),
     **each(
         """Acos Acosh AdjustContrastv2 AdjustHue AdjustSaturation Angle Asin Asinh Atan Atanh
         BatchNormWithGlobalNormalization BesselI0 BesselI0e BesselI1 BesselI1e Bucketize Ceil
@@ -267,5 +267,5 @@ RULES: dict[str, Rule] = {
     **each("BiasAdd BiasAddV1", bias_add),
     **each("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", batch_norm),
     **each("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", cross_entropy),
-    "L2Loss": lambda site: SCALAR,
+    "L2Loss": lambda step: SCALAR,
 }

@@ -14,15 +14,15 @@ from graphpass.analysis.shapes.dims import (
 )
 from graphpass.analysis.shapes.facts import Fact, best_shape, elements_of, shaped, valued, vector
 from graphpass.analysis.shapes.rules.slicing import pick, whole
-from graphpass.analysis.shapes.site import Rule, Site, Unknowable, axis_in, each, replaced
+from graphpass.analysis.shapes.step import Rule, Step, Unknowable, axis_in, each, replaced
 
 
-def concat(site: Site) -> Fact:
-    parts, where = (site.inputs[1:], 0) if site.op == "Concat" else (site.inputs[:-1], -1)
+def concat(step: Step) -> Fact:
+    parts, where = (step.inputs[1:], 0) if step.op == "Concat" else (step.inputs[:-1], -1)
     shape = best_shape(*(part.shape for part in parts))
     if shape is None:
         raise Unknowable
-    (position,) = site.elements(where)
+    (position,) = step.elements(where)
     if not isinstance(position, int):
         return Fact((None,) * len(shape))
     axis = axis_in(position, len(shape))
@@ -30,58 +30,58 @@ def concat(site: Site) -> Fact:
     return _interleaved(replaced(shape, axis, size), axis, parts)
 
 
-def pack(site: Site) -> Fact:
-    shape = best_shape(*(part.shape for part in site.inputs))
+def pack(step: Step) -> Fact:
+    shape = best_shape(*(part.shape for part in step.inputs))
     if shape is None:
         raise Unknowable
-    axis = axis_in(site.number("axis"), len(shape) + 1)
-    parts = [Fact(shape, part.value) for part in site.inputs]
+    axis = axis_in(step.number("axis"), len(shape) + 1)
+    parts = [Fact(shape, part.value) for part in step.inputs]
     return _interleaved((*shape[:axis], len(parts), *shape[axis:]), axis, parts)
 
 
-def unpack(site: Site) -> list[Fact]:
-    shape = site.shape(0)
-    axis = axis_in(site.number("axis"), len(shape))
-    pieces = _pieces(site.inputs[0], shape, axis, [1] * site.outputs)
+def unpack(step: Step) -> list[Fact]:
+    shape = step.shape(0)
+    axis = axis_in(step.number("axis"), len(shape))
+    pieces = _pieces(step.inputs[0], shape, axis, [1] * step.outputs)
     return [valued(shape[:axis] + shape[axis + 1 :], piece.value) for piece in pieces]
 
 
-def split(site: Site) -> list[Fact]:
-    shape = site.shape(1)
-    axis = axis_in(site.scalar(0), len(shape))
-    return _pieces(site.inputs[1], shape, axis, [divide(shape[axis], site.outputs)] * site.outputs)
+def split(step: Step) -> list[Fact]:
+    shape = step.shape(1)
+    axis = axis_in(step.scalar(0), len(shape))
+    return _pieces(step.inputs[1], shape, axis, [divide(shape[axis], step.outputs)] * step.outputs)
 
 
-def split_by_sizes(site: Site) -> list[Fact]:
-    shape = site.shape(0)
-    axis = axis_in(site.scalar(2), len(shape))
-    sizes = list(map(as_size, elements_of(site.inputs[1]) or [None] * site.outputs))
+def split_by_sizes(step: Step) -> list[Fact]:
+    shape = step.shape(0)
+    axis = axis_in(step.scalar(2), len(shape))
+    sizes = list(map(as_size, elements_of(step.inputs[1]) or [None] * step.outputs))
     if sizes.count(None) == 1:
         sizes[sizes.index(None)] = subtract(shape[axis], total(filter(None, sizes)))
-    return _pieces(site.inputs[0], shape, axis, sizes)
+    return _pieces(step.inputs[0], shape, axis, sizes)
 
 
-def tile(site: Site) -> Fact:
-    source = site.inputs[0]
-    times = elements_of(site.inputs[1]) or (None,) * len(site.shape(0))
-    shape = tuple(map(multiply, site.ranked(0, len(times)), times))
+def tile(step: Step) -> Fact:
+    source = step.inputs[0]
+    times = elements_of(step.inputs[1]) or (None,) * len(step.shape(0))
+    shape = tuple(map(multiply, step.ranked(0, len(times)), times))
     if source.value and len(shape) == 1 and (slots := elements_of(Fact(shape))):
         return vector(source.value * (len(slots) // len(source.value)))
     return Fact(shape)
 
 
-def pad(site: Site) -> Fact:
-    ends = elements_of(site.inputs[1]) or (None,) * (2 * len(site.shape(0)))
-    shape = site.ranked(0, len(ends) // 2)
+def pad(step: Step) -> Fact:
+    ends = elements_of(step.inputs[1]) or (None,) * (2 * len(step.shape(0)))
+    shape = step.ranked(0, len(ends) // 2)
     return Fact(tuple(total((dim, *ends[2 * i : 2 * i + 2])) for i, dim in enumerate(shape)))
 
 
-def partition(site: Site) -> list[Fact]:
-    return [shaped(None, *site.shape(0)[len(site.shape(1)) :])] * site.outputs
+def partition(step: Step) -> list[Fact]:
+    return [shaped(None, *step.shape(0)[len(step.shape(1)) :])] * step.outputs
 
 
-def stitch(site: Site) -> Fact:
-    return shaped(None, *site.shape(len(site.inputs) // 2)[len(site.shape(0)) :])
+def stitch(step: Step) -> Fact:
+    return shaped(None, *step.shape(len(step.inputs) // 2)[len(step.shape(0)) :])
 
 
 def _interleaved(shape: Dims, axis: int, parts: Sequence[Fact]) -> Fact:

@@ -6,7 +6,7 @@ settle. So a new list is `blank`, and takes on the shape of what it is given.
 
 from graphpass.analysis.shapes.dims import Dim, Dims, add, as_size, best, multiply, subtract
 from graphpass.analysis.shapes.facts import SCALAR, Fact, best_shape, common_dims, shaped, valued
-from graphpass.analysis.shapes.site import Rule, Site, Unknowable, each
+from graphpass.analysis.shapes.step import Rule, Step, Unknowable, each
 
 
 def new_list(declared: Fact, length: Dim) -> Fact:
@@ -42,58 +42,58 @@ def read(source: Fact, wanted: Fact) -> Dims | None:
     )
 
 
-def from_tensor(site: Site) -> Fact:
-    shape = site.shape(0)
+def from_tensor(step: Step) -> Fact:
+    shape = step.shape(0)
     return _list(shape[1:], shape[0])
 
 
-def set_item(site: Site) -> Fact:
-    before = site.inputs[0]
-    grows = site.flag("resize_if_index_out_of_bounds")
-    return written(before, site.inputs[2].shape, None if grows else before.length)
+def set_item(step: Step) -> Fact:
+    before = step.inputs[0]
+    grows = step.flag("resize_if_index_out_of_bounds")
+    return written(before, step.inputs[2].shape, None if grows else before.length)
 
 
-def push_back(site: Site) -> Fact:
-    before = site.inputs[0]
-    return written(before, site.inputs[1].shape, add(before.length, 1))
+def push_back(step: Step) -> Fact:
+    before = step.inputs[0]
+    return written(before, step.inputs[1].shape, add(before.length, 1))
 
 
-def pop_back(site: Site) -> list[Fact]:
-    before = site.inputs[0]
+def pop_back(step: Step) -> list[Fact]:
+    before = step.inputs[0]
     after = Fact((), None, before.element, subtract(before.length, 1), before.blank)
-    return [after, Fact(read(before, site.inputs[1]))]
+    return [after, Fact(read(before, step.inputs[1]))]
 
 
-def scatter_into(site: Site) -> Fact:
-    shape = site.inputs[1].shape
-    return written(site.inputs[0], shape and shape[1:], None)
+def scatter_into(step: Step) -> Fact:
+    shape = step.inputs[1].shape
+    return written(step.inputs[0], shape and shape[1:], None)
 
 
-def stack(site: Site) -> Fact:
-    length = best(site.inputs[0].length, as_size(site.number("num_elements")))
-    return _stacked(length, read(site.inputs[0], site.inputs[1]))
+def stack(step: Step) -> Fact:
+    length = best(step.inputs[0].length, as_size(step.number("num_elements")))
+    return _stacked(length, read(step.inputs[0], step.inputs[1]))
 
 
-def gather(site: Site) -> Fact:
-    return _stacked(site.ranked(1, 1)[0], read(site.inputs[0], site.inputs[2]))
+def gather(step: Step) -> Fact:
+    return _stacked(step.ranked(1, 1)[0], read(step.inputs[0], step.inputs[2]))
 
 
-def concat(site: Site) -> list[Fact]:
-    source = site.inputs[0]
-    shape = read(source, site.inputs[1])
+def concat(step: Step) -> list[Fact]:
+    source = step.inputs[0]
+    shape = read(source, step.inputs[1])
     # Elements that were never written take their leading size from a further operand.
-    if not shape or site.inputs[2].shape != (0,):
+    if not shape or step.inputs[2].shape != (0,):
         raise Unknowable
     return [shaped(multiply(source.length, shape[0]), *shape[1:]), shaped(source.length)]
 
 
-def new_array(site: Site) -> list[Fact]:
-    return [Fact((2,), element=Fact(site.declared("element_shape"))), SCALAR]
+def new_array(step: Step) -> list[Fact]:
+    return [Fact((2,), element=Fact(step.declared("element_shape"))), SCALAR]
 
 
-def gather_array(site: Site) -> Fact:
-    shape = best_shape(site.held(0).shape, site.declared("element_shape"))
-    return _stacked(site.ranked(1, 1)[0], shape)
+def gather_array(step: Step) -> Fact:
+    shape = best_shape(step.held(0).shape, step.declared("element_shape"))
+    return _stacked(step.ranked(1, 1)[0], shape)
 
 
 def _list(element: Dims | None, length: Dim) -> Fact:
@@ -105,23 +105,23 @@ def _stacked(length: Dim, element: Dims | None) -> Fact:
 
 
 RULES: dict[str, Rule] = {
-    "TensorListReserve": lambda site: new_list(site.inputs[0], site.size(1)),
-    "EmptyTensorList": lambda site: new_list(site.inputs[0], 0),
+    "TensorListReserve": lambda step: new_list(step.inputs[0], step.size(1)),
+    "EmptyTensorList": lambda step: new_list(step.inputs[0], 0),
     "TensorListFromTensor": from_tensor,
     "TensorListSetItem": set_item,
     "TensorListPushBack": push_back,
     "TensorListPopBack": pop_back,
     "TensorListScatterIntoExistingList": scatter_into,
-    "TensorListGetItem": lambda site: Fact(read(site.inputs[0], site.inputs[2])),
+    "TensorListGetItem": lambda step: Fact(read(step.inputs[0], step.inputs[2])),
     "TensorListStack": stack,
     "TensorListGather": gather,
     "TensorListConcatV2": concat,
-    "TensorListLength": lambda site: valued((), [site.inputs[0].length]),
+    "TensorListLength": lambda step: valued((), [step.inputs[0].length]),
     "TensorArrayV3": new_array,
-    "TensorArrayReadV3": lambda site: site.held(0),
+    "TensorArrayReadV3": lambda step: step.held(0),
     "TensorArrayGatherV3": gather_array,
     **each(
         "TensorArrayScatterV3 TensorArraySizeV3 TensorArraySplitV3 TensorArrayWriteV3",
-        lambda site: SCALAR,
+        lambda step: SCALAR,
     ),
 }

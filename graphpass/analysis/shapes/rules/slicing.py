@@ -5,7 +5,7 @@ from itertools import product as combinations
 
 from graphpass.analysis.shapes.dims import Dim, Dims, as_size, divide_up, subtract
 from graphpass.analysis.shapes.facts import Fact, elements_of, valued
-from graphpass.analysis.shapes.site import Rule, Site, Unknowable
+from graphpass.analysis.shapes.step import Rule, Step, Unknowable
 
 # The positions taken along one axis, where they are known.
 Picks = Sequence[int] | None
@@ -33,28 +33,28 @@ def whole(dim: Dim) -> Picks:
     return range(dim) if isinstance(dim, int) else None
 
 
-def plain_slice(site: Site) -> Fact:
-    begins, sizes = elements_of(site.inputs[1]), elements_of(site.inputs[2])
-    rank = len(sizes or begins or site.shape(0))
+def plain_slice(step: Step) -> Fact:
+    begins, sizes = elements_of(step.inputs[1]), elements_of(step.inputs[2])
+    rank = len(sizes or begins or step.shape(0))
     begins, sizes = begins or (None,) * rank, sizes or (None,) * rank
     shape = tuple(
         subtract(dim, begin) if size == -1 else as_size(size)
-        for dim, begin, size in zip(site.ranked(0, rank), begins, sizes, strict=True)
+        for dim, begin, size in zip(step.ranked(0, rank), begins, sizes, strict=True)
     )
     picks = [
         range(begin, begin + size) if isinstance(begin, int) and isinstance(size, int) else None
         for begin, size in zip(begins, shape, strict=True)
     ]
-    return valued(shape, pick(site.inputs[0], picks))
+    return valued(shape, pick(step.inputs[0], picks))
 
 
-def strided_slice(site: Site) -> Fact:
-    source = site.shape(0)
-    specs = list(zip(site.elements(1), site.elements(2), site.elements(3), strict=True))
-    open_begin, open_end = site.number("begin_mask"), site.number("end_mask")
-    ellipsis, shrink = site.number("ellipsis_mask"), site.number("shrink_axis_mask")
+def strided_slice(step: Step) -> Fact:
+    source = step.shape(0)
+    specs = list(zip(step.elements(1), step.elements(2), step.elements(3), strict=True))
+    open_begin, open_end = step.number("begin_mask"), step.number("end_mask")
+    ellipsis, shrink = step.number("ellipsis_mask"), step.number("shrink_axis_mask")
     # An ellipsis wins over a new axis, and both over the other masks (strided_slice_op.cc).
-    new_axis = site.number("new_axis_mask") & ~ellipsis
+    new_axis = step.number("new_axis_mask") & ~ellipsis
     indexed = sum(not (ellipsis | new_axis) >> i & 1 for i in range(len(specs)))
     if indexed > len(source) or ellipsis.bit_count() > 1 or ellipsis >> len(specs):
         raise Unknowable
@@ -79,7 +79,7 @@ def strided_slice(site: Site) -> Fact:
             shape.append(size)
             picks.append(positions)
     keep(source[len(picks) :])
-    return valued(tuple(shape), pick(site.inputs[0], picks))
+    return valued(tuple(shape), pick(step.inputs[0], picks))
 
 
 def _position(dim: Dim, index: Dim) -> Picks:
@@ -107,5 +107,5 @@ def _span(
 RULES: dict[str, Rule] = {
     "Slice": plain_slice,
     "StridedSlice": strided_slice,
-    "StridedSliceGrad": lambda site: Fact(site.sizes(0)),
+    "StridedSliceGrad": lambda step: Fact(step.sizes(0)),
 }

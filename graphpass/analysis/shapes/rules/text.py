@@ -3,42 +3,42 @@
 from graphpass.analysis.shapes.dims import Dim, Dims, as_size
 from graphpass.analysis.shapes.facts import SCALAR, Fact, elements_of, shaped, valued
 from graphpass.analysis.shapes.recorded import listed_shapes
-from graphpass.analysis.shapes.site import Rule, Site, Unknowable, each, like
+from graphpass.analysis.shapes.step import Rule, Step, Unknowable, each, like
 
 
-def hash_table(site: Site) -> Fact:
+def hash_table(step: Step) -> Fact:
     """A table is described by the shape of the value that one scalar key maps to."""
-    tensors = "OfTensors" in site.op
-    value = site.declared("value_shape") if tensors else ()
-    return Fact(() if site.op.endswith("V2") else (2,), element=Fact(value))
+    tensors = "OfTensors" in step.op
+    value = step.declared("value_shape") if tensors else ()
+    return Fact(() if step.op.endswith("V2") else (2,), element=Fact(value))
 
 
-def find(site: Site) -> Fact:
-    value = site.held(0).shape
+def find(step: Step) -> Fact:
+    value = step.held(0).shape
     if value is None:
         raise Unknowable
-    return Fact(site.shape(1) + value)
+    return Fact(step.shape(1) + value)
 
 
-def string_split(site: Site) -> list[Fact]:
-    count = site.fresh()
-    return [shaped(count, 2), shaped(count), valued((2,), (*site.ranked(0, 1), None))]
+def string_split(step: Step) -> list[Fact]:
+    count = step.fresh()
+    return [shaped(count, 2), shaped(count), valued((2,), (*step.ranked(0, 1), None))]
 
 
-def string_join(site: Site) -> Fact:
-    shapes = [site.shape(index) for index in range(len(site.inputs))]
+def string_join(step: Step) -> Fact:
+    shapes = [step.shape(index) for index in range(len(step.inputs))]
     return Fact(max(shapes, key=len))
 
 
-def parse_examples(site: Site) -> list[Fact]:
-    if site.op == "ParseExample":
-        batch: Dims = site.ranked(0, 1)
+def parse_examples(step: Step) -> list[Fact]:
+    if step.op == "ParseExample":
+        batch: Dims = step.ranked(0, 1)
     else:
-        batch = () if site.op == "ParseSingleExample" else site.shape(0)
+        batch = () if step.op == "ParseSingleExample" else step.shape(0)
     # The count is an attribute too, but a malformed one could be any number.
-    sparse = len(site.node.attr("sparse_types") or ())
-    counts = [site.fresh(index) for index in range(sparse)]
-    dense = listed_shapes(site.node, "dense_shapes")
+    sparse = len(step.node.attr("sparse_types") or ())
+    counts = [step.fresh(index) for index in range(sparse)]
+    dense = listed_shapes(step.node, "dense_shapes")
     return [
         *(shaped(count, len(batch) + 1) for count in counts),
         *(shaped(count) for count in counts),
@@ -47,20 +47,20 @@ def parse_examples(site: Site) -> list[Fact]:
     ]
 
 
-def decode_image(site: Site) -> Fact:
+def decode_image(step: Step) -> Fact:
     # These ops also decode GIFs, but give a single frame and refuse an animation.
-    return shaped(None, None, site.number("channels") or None)
+    return shaped(None, None, step.number("channels") or None)
 
 
-def ragged_to_dense(site: Site) -> Fact:
-    values = site.shape(1)
-    partitions = site.node.attr("row_partition_types")
+def ragged_to_dense(step: Step) -> Fact:
+    values = step.shape(1)
+    partitions = step.node.attr("row_partition_types")
     kinds = [kind for kind in partitions if kind != "FIRST_DIM_SIZE"]
     rank = len(kinds) + len(values)
-    wanted = (-1,) * rank if site.shape(0) == () else elements_of(site.inputs[0]) or (None,) * rank
+    wanted = (-1,) * rank if step.shape(0) == () else elements_of(step.inputs[0]) or (None,) * rank
     natural: Dims = (None,) * (len(kinds) + 1) + values[1:]
     if partitions[0] == "FIRST_DIM_SIZE":
-        natural = (site.size(3), *natural[1:])
+        natural = (step.size(3), *natural[1:])
     return Fact(tuple(_asked_or(a, b) for a, b in zip(wanted, natural, strict=True)))
 
 
@@ -82,12 +82,12 @@ RULES: dict[str, Rule] = {
         hash_table,
     ),
     **each("LookupTableFind LookupTableFindV2", find),
-    **each("LookupTableSize LookupTableSizeV2 StringFormat", lambda site: SCALAR),
+    **each("LookupTableSize LookupTableSizeV2 StringFormat", lambda step: SCALAR),
     **each("StringSplit StringSplitV2", string_split),
     "StringJoin": string_join,
     **each("ParseExample ParseExampleV2 ParseSingleExample", parse_examples),
-    "DecodeCSV": lambda site: [Fact(site.inputs[0].shape)] * site.outputs,
-    "DecodeRaw": lambda site: shaped(*site.shape(0), None),
+    "DecodeCSV": lambda step: [Fact(step.inputs[0].shape)] * step.outputs,
+    "DecodeRaw": lambda step: shaped(*step.shape(0), None),
     **each("DecodeJpeg DecodePng", decode_image),
     "RaggedTensorToTensor": ragged_to_dense,
 }

@@ -1,4 +1,4 @@
-"""Doing two things at once, since loading a model keeps only one core busy."""
+"""Doing two things at once, since loading or copying a model keeps only one core busy."""
 
 import threading
 from collections.abc import Callable
@@ -6,23 +6,15 @@ from concurrent.futures import Future
 from functools import cache
 from typing import TypeVar
 
-from graphpass.io.read import checkpoint_files
-from graphpass.ir import Model
-
 _T = TypeVar("_T")
-# A loaded model takes several times its size, so larger ones are loaded one at a time.
-_MAX_BYTES_TO_OVERLAP = 2**29
-
-
-def is_small(model: Model) -> bool:
-    files = [*checkpoint_files(model), *filter(None, [model.files.proto])]
-    return sum(path.stat().st_size for path in files if path.is_file()) <= _MAX_BYTES_TO_OVERLAP
 
 
 def started(task: Callable[[], _T], *, now: bool) -> Callable[[], _T]:
     """A function that returns the task's result. Without `now`, its first call does the task."""
-    if not now:
-        return cache(task)
+    return in_background(task).result if now else cache(task)
+
+
+def in_background(task: Callable[[], _T]) -> Future[_T]:
     future: Future[_T] = Future()
 
     def work() -> None:
@@ -33,4 +25,4 @@ def started(task: Callable[[], _T], *, now: bool) -> Callable[[], _T]:
 
     # An interrupted command must not wait for it.
     threading.Thread(target=work, daemon=True).start()
-    return future.result
+    return future

@@ -1,4 +1,4 @@
-"""Running one model on a given feed."""
+"""Run one model on a given feed, for the tools that compare it with recorded outputs."""
 
 from graphpass.errors import GraphpassError, OptionError
 from graphpass.ir import Model
@@ -7,10 +7,6 @@ from graphpass.verification import given, sides
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.subject import loaded, require_harmless, runnable
 from graphpass.wording import listed, printable
-
-
-class RunError(GraphpassError):
-    """TensorFlow could not load the model or answer the request."""
 
 
 def run_model(model: Model, options: VerifyOptions, loader: Loader = "v1") -> dict[str, Array]:
@@ -33,4 +29,4 @@ def run_model(model: Model, options: VerifyOptions, loader: Loader = "v1") -> di
         with loaded(runnable(subject), loader, options.timeout) as running:
             return {key: value.array for key, value in running.answer(entry.name, feed).items()}
     except ChildError as error:
-        raise RunError(f"{model.label} cannot run here: {printable(error)}") from error
+        raise GraphpassError(f"{model.label} cannot run here: {printable(error)}") from error

@@ -16,7 +16,7 @@ class Unknowable(LookupError):
 
 
 @dataclass(slots=True)
-class Site:
+class Step:
     """Each accessor raises `Unknowable`, or another LookupError, when it has no answer."""
 
     node: Node
@@ -112,7 +112,7 @@ class Site:
         )
 
 
-Rule: TypeAlias = Callable[[Site], Fact | Sequence[Fact]]
+Rule: TypeAlias = Callable[[Step], Fact | Sequence[Fact]]
 
 
 def each(ops: str, rule: Rule) -> dict[str, Rule]:
@@ -122,7 +122,7 @@ def each(ops: str, rule: Rule) -> dict[str, Rule]:
 
 def like(index: int) -> Rule:
     """The rule of an op whose first output is shaped like one of its inputs."""
-    return lambda site: Fact(site.inputs[index].shape)
+    return lambda step: Fact(step.inputs[index].shape)
 
 
 def axis_in(axis: int, rank: int) -> int:
