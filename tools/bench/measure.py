@@ -45,10 +45,17 @@ def run(command: Command) -> Cost:
     return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-def compare(*commands: Command, repeats: int = 3, warm: bool = True) -> list[Cost]:
+def compare(*commands: Command) -> list[Cost]:
     """The median cost of each command. They take turns, so that a busy spell slows them alike."""
-    rounds = [list(map(run, commands)) for _ in range(repeats + warm)][warm:]
-    return [
-        Cost(*map(statistics.median, zip(*costs, strict=True)))
-        for costs in zip(*rounds, strict=True)
-    ]
+    _, *rounds = (list(map(run, commands)) for _ in range(4))
+    return [_median(costs) for costs in zip(*rounds, strict=True)]
+
+
+def flanked(slow: Command, quick: Command) -> tuple[Cost, Cost]:
+    """The cost of one run of `slow`, and the median of two runs of `quick` on each side of it."""
+    costs = list(map(run, (quick, quick, slow, quick, quick)))
+    return costs.pop(2), _median(costs)
+
+
+def _median(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
