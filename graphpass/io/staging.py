@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import filecmp
 import os
 import shutil
@@ -12,15 +13,23 @@ from pathlib import Path
 
 NEW, _OLD = "new", "old"
 _PREFIX = ".graphpass-"
+_UNREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 
 
 def write_whole(path: Path, content: bytes) -> None:
     """Write one small file, which is then the old one or all of the new. Raises `OSError`."""
-    if path.exists() and not path.is_file():
-        # A pipe or a device, such as /dev/stdout, cannot be replaced.
-        path.write_bytes(content)
-        return
-    target = path.resolve()
+    if path.is_file() or not path.exists():
+        try:
+            _replace_file(path.resolve(), content)
+            return
+        except OSError as error:
+            if error.errno not in _UNREPLACEABLE or not path.exists():
+                raise
+    # A pipe, a device, a mounted file or one in a read-only folder can only be written into.
+    path.write_bytes(content)
+
+
+def _replace_file(target: Path, content: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with staging_folder(target.parent) as stage:
         new = stage / NEW / target.name

@@ -74,7 +74,7 @@ def read_baseline(path: Path) -> Baseline:
         document = json.loads(text)
         if "audited" in document and "version" not in document:
             return Baseline(Path(), _of_report(document))
-        if str(document["version"]) != str(VERSION):
+        if document["version"] not in (VERSION, str(VERSION)):
             raise OptionError(
                 f"{printable(path)} has the format version {printable(document['version'])}, and "
                 f"this graphpass reads {VERSION}; upgrade graphpass, or {_AGAIN}"

@@ -85,9 +85,7 @@ def _port_faults(top: Graph, what: str, info: TensorInfo) -> Iterator[Hit]:
     for ref in info.refs:
         node = top.nodes.get(ref.node)
         # Training and evaluation signatures name ops that have no outputs.
-        if node is None or (
-            node.spec and ref.port >= max(1, len(top.nodes[ref.node].output_dtypes()))
-        ):
+        if node is None or (node.spec and ref.port >= max(1, len(node.output_dtypes()))):
             yield Hit(f"{what} names {ref}, which does not exist", "", ref.node)
         elif info.encoding == "dense":
             declared, actual = dtypes.base(info.dtype), dtypes.base(top.dtype(ref))

@@ -102,12 +102,8 @@ def _restored_in(meta: MetaGraph, graph: Graph) -> list[Restored]:
     states = {
         resource_name(node) for node in graph.nodes.values() if node.spec and node.spec.stateful
     }
-    if states.isdisjoint(
-        map(
-            resource_name,
-            map(meta.graph.nodes.__getitem__, meta.graph.upstream(meta.restore_nodes)),
-        )
-    ):
+    restoring = (meta.graph.nodes[name] for name in meta.graph.upstream(meta.restore_nodes))
+    if states.isdisjoint(map(resource_name, restoring)):
         return []
     try:
         return [item for item in restored(meta) if resource_name(item.state) in states]

@@ -1,11 +1,14 @@
+import errno
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from google.protobuf import text_format
 
 import graphpass
 from graphpass.io.serialize import serialized_parts
+from graphpass.io.staging import write_whole
 from graphpass.io.write import staged
 from graphpass.ir.encode import encode_model
 from tests.corpus import CORPUS, corpus_path, each_model
@@ -125,3 +128,24 @@ def test_splicing_large_constants_changes_no_byte(entry, monkeypatch):
     monkeypatch.setattr("graphpass.io.serialize.LARGE_CONSTANT_BYTES", 200)
     wanted = encode_model(model).SerializeToString(deterministic=True)
     assert b"".join(serialized_parts(model)) == wanted
+
+
+def test_a_small_file_keeps_its_mode_and_its_link(tmp_path):
+    (tmp_path / "file").touch(0o600)
+    (tmp_path / "link").symlink_to("file")
+    write_whole(tmp_path / "link", b"new")
+    assert (tmp_path / "link").is_symlink()
+    assert ((tmp_path / "file").stat().st_mode & 0o777, files_of(tmp_path)) == (
+        0o600,
+        {Path("file"): b"new", Path("link"): b"new"},
+    )
+
+
+def test_a_file_that_is_mounted_by_itself_is_written_into(tmp_path, monkeypatch):
+    def busy(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(Path, "replace", busy)
+    write_whole(tmp_path / "file", b"new")
+    assert files_of(tmp_path) == {Path("file"): b"new"}
