@@ -23,9 +23,12 @@ class Stages:
 
     def __init__(self, graph: Graph, ties: Iterable[tuple[str, str]] = ()) -> None:
         self._graph = graph
-        self.knots = _knots(graph, [(second, first) for first, second in ties])
+        loops = [name for name, node in graph.nodes.items() if node.op in NEXT_ITERATION_OPS]
+        backward = [(second, first) for first, second in ties]
+        backward += ((name, merge) for name in loops for merge in graph.consumers[name])
+        self.knots = _knots(graph, backward)
         self._knot_of = {name: knot for knot in self.knots for name in knot}
-        self._order = list(self._knots_together()) if self.knots else graph.order
+        self._order = list(self._knots_together()) if backward else graph.order
 
     def assign(self, eligible: Collection[str], barriers: Collection[str] = ()) -> dict[str, int]:
         """The stage of each eligible node whose whole knot is eligible, producers first.
@@ -94,9 +97,7 @@ class Stages:
 
 
 def _knots(graph: Graph, backward: list[tuple[str, str]]) -> list[list[str]]:
-    """The cycles that these edges and TF1 loops close, each in the order of the graph."""
-    loops = [name for name, node in graph.nodes.items() if node.op in NEXT_ITERATION_OPS]
-    backward += ((name, merge) for name in loops for merge in graph.consumers[name])
+    """The cycles that these edges close, each in the order of the graph."""
     among = graph.downstream(end for _, end in backward) & graph.upstream(s for s, _ in backward)
     view: nx.DiGraph[str] = nx.DiGraph()
     view.add_edges_from((n, user) for n in among for user in graph.consumers[n] if user in among)

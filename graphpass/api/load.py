@@ -1,6 +1,5 @@
 """`graphpass.load`, and how every command refuses a malformed model."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -47,24 +46,25 @@ def blames_malformed(command: Callable[_P, _R]) -> Callable[_P, _R]:
         except (GraphpassError, MemoryError, OSError):
             raise
         except Exception as error:
-            if fault := _malformation(args[0] if args else keywords.get("model")):
-                raise ModelError(fault) from error
+            # A wrong keyword fails before the command has begun.
+            if error.__traceback__ and error.__traceback__.tb_next:
+                require_well_formed(args[0] if args else keywords.get("model"))
             raise
 
     return guarded
 
 
-def _malformation(source: Any) -> str | None:
+def require_well_formed(source: Any) -> None:
+    """Raise `ModelError` for the first error of the audit's Structure rules at a node."""
     from graphpass.rules.engine import examine
     from graphpass.rules.registry import CHECKS
 
-    with contextlib.suppress(Exception):
+    try:
         model = read_model(source)
         findings, _ = examine(model, [c for c in CHECKS if c.rule.code.startswith("STR")])
-        for found in (
-            finding for finding in findings if finding.severity == "error" and finding.node
-        ):
-            inside = f" in function {found.function}" if found.function else ""
-            fault = printable(f"node {found.node}{inside}: {found.message}")
-            return f"{model.label}: {fault}; `graphpass audit` lists every fault"
-    return None
+    except GraphpassError:
+        return
+    for found in (finding for finding in findings if finding.severity == "error" and finding.node):
+        inside = f" in function {found.function}" if found.function else ""
+        fault = printable(f"node {found.node}{inside}: {found.message}")
+        raise ModelError(f"{model.label}: {fault}; `graphpass audit` lists every fault")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from graphpass.conversion.convert import Draft
 from graphpass.errors import OutputError
+from graphpass.io.paths import resolved
 from graphpass.ir import Model
 from graphpass.matching import diff_models
 from graphpass.pictures.picture import check_picture_path
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def check_report(report: Path, source: Model, output: Path | None) -> None:
     check_picture_path(report, [source], [".html"])
     if output is not None:
-        page, model = report.resolve(), output.resolve()
+        page, model = resolved(report), resolved(output)
         if page.is_relative_to(model) or model.is_relative_to(page):
             raise OutputError(
                 f"the report {printable(report)} is the output, or lies inside or above it; put it "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from graphpass.api.load import require_well_formed
 from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.io.read import read_model
 from graphpass.io.write import EarlyCopies, staged
@@ -36,10 +37,10 @@ class VerificationError(GraphpassError):
                 f"{reason}; {step or (_NARROWED if verification.tolerance else _MISMATCH)}"
             )
         else:
-            message = (
-                f"{label} could not be verified, so nothing was written: {reason}; "
-                f"pass --no-verify to {verb} it without this check"
-            )
+            step = f"pass --no-verify to {verb} it without this check"
+            if "DataLoss" in reason:
+                step = "its checkpoint is damaged, so copy or export the model again"
+            message = f"{label} could not be verified, so nothing was written: {reason}; {step}"
         super().__init__(message)
 
 
@@ -50,6 +51,8 @@ def audited(source: Model, rewritten: Model, output: Path | None) -> Audit:
     findings, seen = examine(rewritten)
     passed = all(finding.severity != "error" for finding in findings)
     for finding in () if passed else introduced_errors(source, rewritten):
+        if finding.code.startswith("STR"):
+            require_well_formed(source)
         where = f" at node {finding.node}" if finding.node else ""
         raise NotApplicableError(
             f"{source.label}: the rewrite would add error {finding.code}{printable(where)} "

@@ -61,7 +61,7 @@ def _read_path(given: Path) -> Model:
         owns = path.name in PROTO_NAMES or checkpoint or (path.parent / "assets").is_dir()
         files = Files(given, path, path.parent if owns else None, checkpoint)
     elif proto.DESCRIPTOR.name == "MetaGraphDef":
-        files = Files(given, path, None, *_checkpoint_beside(path))
+        files = Files(given, path, None, *checkpoint_beside(path))
     else:
         files = Files(given, path)
     return decode_model(proto, text=text, files=files)
@@ -96,13 +96,19 @@ def checkpoint_prefix(meta_file: Path) -> Path:
     return meta_file.with_suffix("") if meta_file.suffix == ".meta" else meta_file
 
 
-def _checkpoint_beside(meta_file: Path) -> tuple[str | None, dict[str, Path]]:
+def shards_at(prefix: Path) -> dict[str, Path]:
+    """The checkpoint files of either format with this prefix, by what follows it."""
+    return {
+        suffix: path
+        for path in sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}*"))
+        if _SHARD_SUFFIX.fullmatch(suffix := path.name.removeprefix(prefix.name))
+    }
+
+
+def checkpoint_beside(meta_file: Path) -> tuple[str | None, dict[str, Path]]:
+    """The checkpoint that a MetaGraph file is read with, as in `Files`."""
     for prefix in _candidate_prefixes(meta_file):
-        shards = {
-            suffix: path
-            for path in sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}*"))
-            if _SHARD_SUFFIX.fullmatch(suffix := path.name.removeprefix(prefix.name))
-        }
+        shards = shards_at(prefix)
         if ".index" in shards:
             return str(prefix), {s: p for s, p in shards.items() if s.startswith(".")}
         if old := {s: p for s, p in shards.items() if s.startswith("-")}:

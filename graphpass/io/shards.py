@@ -3,6 +3,7 @@
 from graphpass.errors import ModelError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.parse import LFS_POINTER
+from graphpass.io.read import checkpoint_prefix, shards_at
 from graphpass.ir import Model
 from graphpass.wording import printable
 
@@ -14,13 +15,9 @@ def require_shards(model: Model) -> None:
 
     A model with no checkpoint at all passes, as its graph can still be rewritten.
     """
-    prefix, folder = model.files.checkpoint, model.files.folder
-    if prefix is None:
-        if (
-            folder is not None
-            and set(folder.glob("variables/variables.data-*")) - model.files.omitted
-        ):
-            raise ModelError(f"{model.label}: variables/variables.index is missing; {_STEP}")
+    if (prefix := model.files.checkpoint) is None:
+        if index_file := _lost_index(model):
+            raise ModelError(f"{model.label}: {printable(index_file)} is missing; {_STEP}")
         return
     try:
         index = read_index(prefix)
@@ -43,3 +40,16 @@ def require_shards(model: Model) -> None:
             raise ModelError(f"{shard} is a Git LFS pointer; run `git lfs pull`")
         if size < end:
             raise ModelError(f"{shard} is cut short, at {size:,} of {end:,} bytes; {_STEP}")
+
+
+def _lost_index(model: Model) -> str | None:
+    """The name of the index, for a model that has only the data files of a checkpoint."""
+    files = model.files
+    if files.folder is not None:
+        found, name = set(files.folder.glob("variables/variables.data-*")), "variables/variables"
+    elif model.kind == "metagraph" and files.proto and model.metagraphs[0].restore_nodes:
+        prefix = checkpoint_prefix(files.proto)
+        found, name = set(shards_at(prefix).values()), prefix.name
+    else:
+        return None
+    return f"{name}.index" if found - files.omitted else None

@@ -8,8 +8,10 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from graphpass.io.paths import resolved
 
 NEW, _OLD = "new", "old"
 _PREFIX = ".graphpass-"
@@ -20,7 +22,7 @@ def write_whole(path: Path, content: bytes) -> None:
     """Write one small file, which is then the old one or all of the new. Raises `OSError`."""
     if path.is_file() or not path.exists():
         try:
-            _replace_file(path.resolve(), content)
+            _replace_file(resolved(path), content)
             return
         except OSError as error:
             if error.errno not in _UNREPLACEABLE or not path.exists():
@@ -72,8 +74,8 @@ def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
-def move_into_place(stage: Path, target: Path, force: bool) -> None:
-    """Move all that `NEW` holds to beside `target`, which names the model itself."""
+def move_into_place(stage: Path, target: Path, old: Sequence[Path], force: bool) -> None:
+    """Move all that `NEW` holds to beside `target`, the model itself. The `old` files there go."""
     model = stage / NEW / target.name
     beside = [path for path in (stage / NEW).iterdir() if path != model]
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -81,30 +83,45 @@ def move_into_place(stage: Path, target: Path, force: bool) -> None:
         if beside:
             with contextlib.suppress(OSError):
                 stack.enter_context(_locked(target.parent, wait=True))
-        if all(_is_copy(path, target.with_name(path.name)) for path in beside):
+        if len(old) == len(beside) and all(_is_copy(stage / NEW / p.name, p) for p in old):
             _move(model, target, stage, force)
         else:
-            _move_together([*beside, model], target.parent, stage, force)
+            leaving = filter(os.path.lexists, (target, *old) if force else ())
+            _move_together(leaving, [*beside, model], target.parent, stage)
 
 
-def _is_copy(source: Path, target: Path) -> bool:
-    return target.is_file() and filecmp.cmp(source, target, shallow=False)
+def _is_copy(new: Path, old: Path) -> bool:
+    return new.is_file() and old.is_file() and filecmp.cmp(new, old, shallow=False)
 
 
-def _move_together(sources: Sequence[Path], folder: Path, stage: Path, force: bool) -> None:
+def _move_together(
+    leaving: Iterable[Path], arriving: Iterable[Path], folder: Path, stage: Path
+) -> None:
     """Several names cannot change in one step, so the graph file leaves first and arrives last.
 
-    A kill can then leave no graph file, but never one beside another model's weights.
+    A kill can then leave no graph file, but never one beside another model's weights. Ctrl-C can
+    come between any two lines, so each undoing is registered before its step.
     """
-    targets = [folder / source.name for source in sources]
     (stage / _OLD).mkdir()
     with contextlib.ExitStack() as undo:
-        for target in filter(os.path.lexists, reversed(targets)) if force else ():
-            undo.callback(target.rename(stage / _OLD / target.name).rename, target)
-        for source, target in zip(sources, targets, strict=True):
-            _move(source, target, stage, force=False)
-            undo.callback(target.unlink)
+        for path in leaving:
+            undo.callback(_put_back, stage / _OLD / path.name, path)
+            path.rename(stage / _OLD / path.name)
+        for path in arriving:
+            undo.callback(_take_back, path, folder / path.name)
+            _move(path, folder / path.name, stage, force=False)
         undo.pop_all()
+
+
+def _put_back(aside: Path, target: Path) -> None:
+    if os.path.lexists(aside):
+        aside.replace(target)
+
+
+def _take_back(source: Path, target: Path) -> None:
+    """Remove `target` if `source` was moved or linked there."""
+    if target.exists() and (not source.exists() or source.samefile(target)):
+        target.unlink()
 
 
 def _move(source: Path, target: Path, stage: Path, force: bool) -> None:
@@ -121,12 +138,12 @@ def _move(source: Path, target: Path, stage: Path, force: bool) -> None:
     elif not force or not os.path.lexists(target) or not (source.is_dir() or target.is_dir()):
         source.replace(target)
     elif not _exchange(source, target):
-        target.rename(aside)
         try:
+            target.rename(aside)
             source.rename(target)
-        except BaseException:
-            aside.rename(target)
-            raise
+        finally:
+            if source.exists():
+                _put_back(aside, target)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -11,7 +11,14 @@ from typing import TypeAlias
 from graphpass.background import in_background
 from graphpass.errors import ModelError, OutputError
 from graphpass.io.checkpoint_subset import write_kept_tensors
-from graphpass.io.read import PROTO_NAMES, checkpoint_files, checkpoint_prefix
+from graphpass.io.paths import resolved, resolved_above
+from graphpass.io.read import (
+    PROTO_NAMES,
+    checkpoint_beside,
+    checkpoint_files,
+    checkpoint_prefix,
+    shards_at,
+)
 from graphpass.io.serialize import serialized_parts
 from graphpass.io.staging import NEW, move_into_place, staging_folder
 from graphpass.ir import Model
@@ -58,7 +65,7 @@ def staged(
 ) -> Iterator[Path]:
     """Write the model beside `output`, yield that path, and move it into place on success."""
     check_output(model, output, force=force)
-    target = _real_parent(output)
+    target = resolved_above(output)
     with contextlib.ExitStack() as stack:
         with _as_output_error(output):
             stage = stack.enter_context(staging_folder(_anchor(output)))
@@ -66,7 +73,7 @@ def staged(
         yield stage / NEW / target.name
         check_output(model, output, force=force)
         with _as_output_error(output):
-            move_into_place(stage, target, force)
+            move_into_place(stage, target, _old_shards(model, target), force)
 
 
 def check_output(model: Model, output: Path, *, force: bool = False) -> None:
@@ -80,23 +87,44 @@ def check_output(model: Model, output: Path, *, force: bool = False) -> None:
         ]
     with _as_output_error(output):
         inputs += companions(model, output).values()
-        protected = {form for p in inputs if p for form in (p.resolve(), _real_parent(p))}
-        targets = [output, *(companions(model, output) if model.kind == "metagraph" else ())]
+        protected = {form for p in inputs if p for form in (resolved(p), resolved_above(p))}
+        beside = companions(model, output) if model.kind == "metagraph" else ()
+        targets = [output, *beside, *_old_shards(model, output)]
         for target in targets:
-            for form in (target.resolve(), _real_parent(target)):
+            for form in (resolved(target), resolved_above(target)):
                 if any(form.is_relative_to(p) or p.is_relative_to(form) for p in protected):
                     raise OutputError(
                         f"{printable(target)} is the input {model.label}, or lies inside or above "
                         "it; choose an output path somewhere else"
                     )
+        _require_no_other_weights(model, output)
         for target in targets:
             if os.path.lexists(target) and not force:
                 raise OutputError(f"{printable(target)} already exists; pass --force to replace it")
-        if model.kind != "savedmodel" and output.is_dir() and any(output.iterdir()):
-            raise OutputError(
-                f"{printable(output)} is a folder with files in it, and this model is written as "
-                "a file; name a file, such as one inside that folder"
-            )
+            if model.kind != "savedmodel" and target.is_dir() and any(target.iterdir()):
+                raise OutputError(
+                    f"{printable(target)} is a folder with files in it, and this model is written "
+                    "as a file; name a file, such as one inside that folder"
+                )
+
+
+def _old_shards(model: Model, output: Path) -> list[Path]:
+    """The files that a MetaGraph's own checkpoint replaces, or that would be read in its place."""
+    own = model.files.shards
+    found = shards_at(checkpoint_prefix(output)) if own else {}
+    # An index hides the files of the V1 format, whose names TFRecords often have too.
+    return [path for suffix, path in found.items() if suffix[0] == "." or ".index" not in own]
+
+
+def _require_no_other_weights(model: Model, output: Path) -> None:
+    if model.kind != "metagraph" or model.files.shards or not model.metagraphs[0].restore_nodes:
+        return
+    if prefix := checkpoint_beside(output)[0]:
+        raise OutputError(
+            f"{printable(output)} would be read with the checkpoint {printable(prefix)}, which "
+            f"{model.label} does not have; choose another output, or put that checkpoint beside "
+            "the input"
+        )
 
 
 def write_model(model: Model, path: Path, *, link: bool = False, early: EarlyCopies = dict) -> None:
@@ -133,13 +161,13 @@ def companions(model: Model, output: Path) -> dict[Path, Path]:
     stale = {folder / name for name in (*PROTO_NAMES, "fingerprint.pb")} | {model.files.proto}
     stale |= model.files.omitted
     found = {}
-    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (folder.resolve(),))]
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (resolved(folder),))]
     for directory, ancestors in pending:
         for path in sorted(set(directory.iterdir()) - stale):
             if path.is_dir():
-                if any(ancestor.is_relative_to(path.resolve()) for ancestor in ancestors):
+                if any(ancestor.is_relative_to(resolved(path)) for ancestor in ancestors):
                     raise ModelError(f"{printable(path)} links to a folder above it; remove it")
-                pending.append((path, (*ancestors, path.resolve())))
+                pending.append((path, (*ancestors, resolved(path))))
             elif not path.is_file():
                 raise ModelError(
                     f"{printable(path)} is a broken link or not a regular file; mend or remove it"
@@ -151,19 +179,14 @@ def companions(model: Model, output: Path) -> dict[Path, Path]:
 def _linked(source: Path, target: Path) -> bool:
     for make in (os.link, os.symlink):
         with contextlib.suppress(OSError):
-            make(source.resolve(), target)
+            make(resolved(source), target)
             return True
     return False
 
 
 def _anchor(output: Path) -> Path:
     """The nearest folder that exists. Missing ones are made last, so a failure leaves none."""
-    return next(parent for parent in _real_parent(output).parents if parent.exists())
-
-
-def _real_parent(path: Path) -> Path:
-    """`path` with links resolved in all but its last part."""
-    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+    return next(parent for parent in resolved_above(output).parents if parent.exists())
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphpass.analysis.selection import Selection, select
 from graphpass.errors import OptionError, OutputError
+from graphpass.io.paths import resolved
 from graphpass.io.read import checkpoint_files
 from graphpass.io.staging import write_whole
 from graphpass.ir import Model
@@ -76,10 +77,10 @@ def check_picture_path(
             f"{printable(path)} must end in {' or '.join(formats)}, which sets its format"
         )
     try:
-        real = path.resolve()
+        real = resolved(path)
         for model in models:
             files = (model.files.proto, model.files.folder, *checkpoint_files(model))
-            if any(real.is_relative_to(file.resolve()) for file in files if file):
+            if any(real.is_relative_to(resolved(file)) for file in files if file):
                 raise OutputError(
                     f"{printable(path)} is the input {model.label}, or lies inside it; choose a "
                     "path somewhere else"

@@ -95,3 +95,9 @@ def test_tied_nodes_are_not_parted_by_a_host_node_between_them():
 def test_what_follows_a_barrier_takes_a_later_stage():
     graph = graph_of([("a", "sum"), ("sum", "b"), ("a", "c")])
     assert Stages(graph).assign(graph.nodes, {"sum"}) == {"a": 0, "sum": 0, "c": 0, "b": 1}
+
+
+def test_a_next_iteration_that_closes_no_loop_is_an_ordinary_edge():
+    edges = [("merge", "b"), ("a", "host"), ("host", "next"), ("next", "merge")]
+    graph = graph_of(edges, {"merge": "Merge", "next": "NextIteration"})
+    assert Stages(graph).assign({"a", "b"}) == {"a": 0, "b": 1}

@@ -102,3 +102,28 @@ def test_a_failure_is_laid_on_the_model_only_if_that_is_malformed(sentiment, tmp
     )
     with pytest.raises(graphpass.ModelError, match=r"^model: node y: .*int32.*graphpass audit"):
         graphpass.plan(model="model")
+    with pytest.raises(TypeError, match="replica"):
+        graphpass.plan("model", replica=2)
+
+
+def test_a_fault_that_a_rewrite_only_spreads_is_laid_on_the_model(tf, tmp_path):
+    with tf.Graph().as_default() as graph:
+        tf.matmul(tf.compat.v1.placeholder(tf.float32, [None, 2]), tf.ones([2, 2]), name="y")
+    broken = graph.as_graph_def()
+    broken.node[-1].attr["T"].list.type.append(1)
+    with pytest.raises(graphpass.ModelError, match="node y: the attribute T of MatMul"):
+        graphpass.convert(broken, verify=False)
+
+
+def test_damaged_weights_are_not_met_with_advice_to_skip_the_check(sentiment, tmp_path):
+    shard = shutil.copytree(sentiment, tmp_path / "model") / SHARD
+    shard.write_bytes(bytes(shard.stat().st_size))
+    done = run("convert", "model", "-o", "out")
+    assert (done.exit_code, "checkpoint is damaged" in done.stderr) == (2, True), done.stderr
+
+
+def test_an_output_that_is_a_loop_of_links(sentiment, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for words in (["convert", "--no-verify", "-o", "loop/out"], ["draw", "-o", "loop/out.dot"]):
+        done = run(*words, sentiment)
+        assert (done.exit_code, "cannot be written" in done.stderr) == (2, True), done.stderr
