@@ -64,7 +64,8 @@ def require_well_formed(source: Any) -> None:
         findings, _ = examine(model, [c for c in CHECKS if c.rule.code.startswith("STR")])
     except GraphpassError:
         return
-    for found in (finding for finding in findings if finding.severity == "error" and finding.node):
+    found = next((each for each in findings if each.severity == "error" and each.node), None)
+    if found is not None:
         inside = f" in function {found.function}" if found.function else ""
         fault = printable(f"node {found.node}{inside}: {found.message}")
         raise ModelError(f"{model.label}: {fault}; `graphpass audit` lists every fault")

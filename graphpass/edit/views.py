@@ -98,13 +98,9 @@ class Node:
             return value
         if kind == "list(type)":
             return tuple(map(dtypes.name, value))
-        return (
-            dtypes.name(value)
-            if kind == "type"
-            else constant_array(value)
-            if kind == "tensor"
-            else value
-        )
+        if kind == "type":
+            return dtypes.name(value)
+        return constant_array(value) if kind == "tensor" else value
 
 
 @dataclass(frozen=True, repr=False)
