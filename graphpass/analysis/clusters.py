@@ -170,16 +170,16 @@ class Clustering:
         """The boundaries of these clusters, with everything else on the host."""
         graph = self.graph
         members = {key: self.members(home) for key, home in homes.items()}
-        inputs = {key: self._inputs(names) for key, names in members.items()}
+        ordered = {key: self._sorted(names) for key, names in members.items()}
+        inputs = {key: _inputs(graph, ordered[key], names) for key, names in members.items()}
         moved = set().union(*homes.values())
         copied = set().union(*members.values()) - moved
         # A copied node also runs on the host if something there still needs it.
         wanted = [*self.site.fetched, *(ref for refs in inputs.values() for ref in refs)]
         pending = [name for name in self.site.demands if name not in moved and name not in copied]
         pending += (ref.node for ref in wanted if ref.node in copied)
-        for names in members.values():
-            waits = (c for name in names for c in graph.nodes[name].controls)
-            pending += (name for name in waits if name in copied and name not in names)
+        waits = {key: _waits(graph, ordered[key], names) for key, names in members.items()}
+        pending += (name for names in waits.values() for name in names if name in copied)
         on_host = set(pending)
         for name in pending:
             wanted += graph.nodes[name].inputs
@@ -199,21 +199,25 @@ class Clustering:
             Cut(
                 *key,
                 frozenset(homes[key]),
-                tuple(self._sorted(names)),
+                tuple(ordered[key]),
                 inputs[key],
-                tuple(self._sorted(_waits(graph, names))),
+                tuple(self._sorted(waits[key])),
                 tuple(exported[key]),
             )
-            for key, names in members.items()
+            for key in homes
         ]
 
-    def _inputs(self, members: set[str]) -> tuple[Ref, ...]:
-        refs = (ref for name in self._sorted(members) for ref in self.graph.nodes[name].inputs)
-        return tuple(dict.fromkeys(ref for ref in refs if ref.node not in members))
-
-    def _sorted(self, names: Iterable[str]) -> list[str]:
+    def _sorted(self, names: set[str]) -> list[str]:
+        # For much of a large graph, one walk in order is quicker than a lookup for each name.
+        if 4 * len(names) > len(self.position):
+            return list(filter(names.__contains__, self.graph.order))
         return sorted(names, key=self.position.__getitem__)
 
 
-def _waits(graph: Graph, members: set[str]) -> set[str]:
-    return {name for member in members for name in graph.nodes[member].controls} - members
+def _inputs(graph: Graph, ordered: Iterable[str], members: set[str]) -> tuple[Ref, ...]:
+    refs = (ref for name in ordered for ref in graph.nodes[name].inputs)
+    return tuple(dict.fromkeys(ref for ref in refs if ref.node not in members))
+
+
+def _waits(graph: Graph, ordered: Iterable[str], members: set[str]) -> set[str]:
+    return {name for member in ordered for name in graph.nodes[member].controls} - members

@@ -1,6 +1,6 @@
 """Decide which nodes of which sites go to the device. The rewrite only applies the result."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -212,17 +212,17 @@ def _is_split(placement: Placement, names: Collection[str]) -> bool:
 
 def _is_read(placement: Placement, home: Collection[str]) -> bool:
     """Whether these nodes give a result. If not, they go back to the host."""
-    if _results(placement.site, home):
+    if next(_results(placement.site, home), None) is not None:
         return True
     placement.clustering.demote(home, Reason("too-small", "only control edges wait for it"))
     return False
 
 
-def _results(site: Site, home: Collection[str]) -> set[Ref]:
+def _results(site: Site, home: Collection[str]) -> Iterator[Ref]:
     graph = site.graph
+    yield from (ref for ref in site.fetched if ref.node in home)
     readers = {c for n in home for c in graph.consumers[n] if c in site.demands and c not in home}
-    taken = (*site.fetched, *(ref for name in readers for ref in graph.nodes[name].inputs))
-    return {ref for ref in taken if ref.node in home}
+    yield from (ref for name in readers for ref in graph.nodes[name].inputs if ref.node in home)
 
 
 def _requests(site: Site, demand: int) -> list[tuple[str, int]]:
@@ -239,7 +239,7 @@ def _pays(placement: Placement, home: Iterable[str]) -> bool:
         return False
     members = placement.clustering.members(inside)
     crossing = {r for name in members for r in graph.nodes[name].inputs if r.node not in members}
-    crossing |= _results(site, inside)
+    crossing.update(_results(site, inside))
     size = sum(transfer_bytes(graph, placement.shapes, ref) for ref in crossing)
     return work >= WORK_PER_BYTE * (size + CALL_BYTES)
 

@@ -46,7 +46,7 @@ def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
     uses = _Uses(meta)
     scopes = [(top, running)] + [
         (meta.functions[name], meta.functions[name].nodes)
-        for name in meta.functions_under(top.nodes[name] for name in running)
+        for name in meta.functions_under(n for n in top.nodes.values() if n.name in running)
     ]
     written = {
         resource_name(node)

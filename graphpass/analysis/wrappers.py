@@ -1,6 +1,7 @@
 """From a TF2 signature to the function that does its work, past those that only pass it on."""
 
 from collections import Counter
+from itertools import islice
 from typing import NamedTuple
 
 from graphpass.ir import MetaGraph, Ref, Signature
@@ -65,8 +66,8 @@ def _step(meta: MetaGraph, entry: Reached) -> Reached | None:
 
 def call_behind(meta: MetaGraph, signature: Signature, function: str) -> tuple[Ref, ...] | None:
     """The inputs of the one call that is all the top-level graph does for a signature."""
-    nodes = [meta.graph.nodes[name] for name in meta.graph.run_by(signature)]
-    working = [node for node in nodes if node.inputs]
+    nodes = (meta.graph.nodes[name] for name in meta.graph.run_by(signature))
+    working = list(islice((node for node in nodes if node.inputs), 2))
     callee = meta.callee(working[0]) if len(working) == 1 else None
     fits = callee and callee.name == function and len(callee.args) == len(working[0].inputs)
     return working[0].inputs if fits else None

@@ -63,7 +63,7 @@ def main() -> None:
     # An exit, unlike the default action, removes half-written output on its way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A model is millions of long-lived objects, which each full collection would walk in vain.
-    gc.set_threshold(200_000, 50, 1000)
+    gc.set_threshold(200_000, 500, 1000)
     try:
         group(prog_name="graphpass")
     finally:
