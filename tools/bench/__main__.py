@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tools.bench.graphs import SHAPES
-from tools.bench.measure import Command, compare, flanked, module, program, run
+from tools.bench.measure import Command, compare, module, program, run
 
 
 class Row(NamedTuple):
@@ -87,9 +87,8 @@ def scaling(folder: Path) -> Iterator[Row]:
         return graphpass(name, model, *[graph(folder, shape, size, "edited")] * (name == "diff"))
 
     for name in ("plan", "convert", "audit", "diff"):
-        run(command(name, SHAPES[0], 100))
         for shape in SHAPES:
-            large, small = flanked(*(command(name, shape, size) for size in (200_000, 20_000)))
+            large, small = compare(*(command(name, shape, size) for size in (200_000, 20_000)))
             time, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
             yield Row(
                 f"`{name}`, 200,000 nodes, {shape}",

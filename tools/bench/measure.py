@@ -51,11 +51,5 @@ def compare(*commands: Command) -> list[Cost]:
     return [_median(costs) for costs in zip(*rounds, strict=True)]
 
 
-def flanked(slow: Command, quick: Command) -> tuple[Cost, Cost]:
-    """The cost of one run of `slow`, and the median of two runs of `quick` on each side of it."""
-    costs = list(map(run, (quick, quick, slow, quick, quick)))
-    return costs.pop(2), _median(costs)
-
-
 def _median(costs: Sequence[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
