@@ -11,29 +11,13 @@ from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_tensor, constant_values, tensor_shape
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has, passed_input
-from graphpass.schema.families import BRANCH_OPS, LAUNCH_OPS, VARIABLE_OPS, WHILE_OPS
+from graphpass.ops.calls import bound_inputs as bound_inputs
+from graphpass.ops.calls import is_invariant as is_invariant
+from graphpass.schema.families import BRANCH_OPS, VARIABLE_OPS, WHILE_OPS
 
 # A function that calls itself, or calls another twice at each level, unfolds without end.
 MAX_DEPTH = 64
 _MAX_STEPS = 2_000_000
-_BINDING_OPS = WHILE_OPS | LAUNCH_OPS
-
-
-def bound_inputs(meta: MetaGraph, node: Node) -> tuple[Ref, ...] | None:
-    """The inputs that become the arguments of each function that `node` runs, if we know."""
-    if node.op in BRANCH_OPS:
-        return node.inputs[1:]
-    if node.op == "TPUPartitionedCall":
-        return node.inputs[:-1]
-    return node.inputs if node.op in _BINDING_OPS or meta.callee(node) is not None else None
-
-
-def is_invariant(meta: MetaGraph, loop: Node, slot: int) -> bool:
-    """Whether a loop's body hands one of its variables on unchanged."""
-    body = meta.functions.get(loop.attr("body"))
-    if body is None or slot >= min(len(body.args), len(body.results)):
-        return False
-    return body.copied_from(body.results[slot].ref).node == body.args[slot]
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from functools import cached_property
 from graphpass.analysis.flow import MAX_DEPTH, Frame
 from graphpass.ir import Graph, MetaGraph, Node
 from graphpass.ir.walks import reachable
+from graphpass.ops.calls import variant_for
 
 # Functions that each call the next twice would otherwise unfold without end.
 _MAX_FRAMES = 20_000
@@ -41,7 +42,8 @@ class Library:
             return ()
         if node not in self._calls:
             names = self._for_device(graph, node, self.meta.callees(node))
-            self._calls[node] = tuple(self._variant(n) for n in names if n in self.meta.functions)
+            called = filter(None, map(self.meta.functions.get, names))
+            self._calls[node] = tuple(variant_for(self.meta, f, self.device).name for f in called)
         return self._calls[node]
 
     def _for_device(self, graph: Graph, node: Node, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -52,25 +54,6 @@ class Library:
         devices = index.attr("device_names")
         known = isinstance(devices, tuple) and self.device in devices
         return names[devices.index(self.device) :][:1] if known else names[-1:]
-
-    def _variant(self, name: str) -> str:
-        """Grappler swaps a function for the device's own implementation of the same interface."""
-        attrs = self.meta.functions[name].attrs
-        interface = attrs.get("api_implements")
-        if interface is None or "api_preferred_device" not in attrs:
-            return name
-        return self._implementations.get((interface.s, self.device.encode()), name)
-
-    @cached_property
-    def _implementations(self) -> dict[tuple[bytes, bytes], str]:
-        return {
-            (function.attrs["api_implements"].s, function.attrs["api_preferred_device"].s): name
-            for name, function in self.meta.functions.items()
-            if "api_implements" in function.attrs
-            and "api_preferred_device" in function.attrs
-            and "forward_function_name" not in function.attrs
-            and "backward_function_name" not in function.attrs
-        }
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Cut a model down to some of its top-level nodes, and make its records agree."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,10 +8,10 @@ from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def
 from graphpass.errors import NotApplicableError
 from graphpass.io.read import checkpoint_files
-from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
+from graphpass.ir import Graph, MetaGraph, Model, Ref
 from graphpass.ir.metagraph import INIT_SIGNATURE, strings_in
 from graphpass.ir.signature import decode_signature
-from graphpass.ir.walks import reachable
+from graphpass.ops.calls import functions_needed
 from graphpass.schema.messages import Message
 
 _FLOW_CONTEXTS = ("cond_context", "while_context")
@@ -42,32 +42,6 @@ def named_in(blob: bytes, graph: Graph) -> list[str]:
     """The nodes that one entry of a collection names."""
     names = (Ref.parse(text).node for text in strings_in(blob))
     return [name for name in names if name in graph.nodes]
-
-
-def functions_needed(meta: MetaGraph, nodes: Iterable[Node]) -> set[str]:
-    """What the nodes run, and the gradients and other implementations that TensorFlow looks up."""
-    library = meta.graph_source.library
-    gradients = {pair.function_name: pair.gradient_func for pair in library.gradient}
-    registered = {r.registered_op_type: r.gradient_func for r in library.registered_gradients}
-    alike: dict[bytes, list[str]] = {}
-    for name, function in meta.functions.items():
-        if "api_implements" in function.attrs:
-            alike.setdefault(function.attrs["api_implements"].s, []).append(name)
-
-    def used_by(group: Iterable[Node]) -> Iterable[str]:
-        for node in group:
-            yield from meta.callees(node)
-            if "_gradient_op_type" in node.attrs:
-                yield registered.get(node.attr("_gradient_op_type"), "")
-
-    def needs(name: str) -> Iterable[str]:
-        if function := meta.functions.get(name):
-            yield from (*used_by(function.nodes.values()), gradients.get(name, ""))
-            for key, value in function.attrs.items():
-                yield from [value.s.decode(errors="replace")] * key.endswith("function_name")
-                yield from alike[value.s] if key == "api_implements" else ()
-
-    return meta.functions.keys() & reachable(used_by(nodes), needs)
 
 
 def trimmed(

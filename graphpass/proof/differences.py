@@ -46,6 +46,7 @@ def differences(before: Run, after: Run, name: str) -> list[Difference]:
         return found or [Difference("computation", "it computes something else", entries)]
     after.trace.accounted.update(ignored[1])
     found = [*new_races(before, after, entries), *extra_work(before, after, entries)]
+    found += other_marks(before, after, entries)
     return found or list(islice(new_claims(before, after, entries), 1))
 
 
@@ -95,6 +96,14 @@ def extra_work(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Di
                 "computation", "only AFTER runs this op", entries, None, steps[term].place
             )
             return
+
+
+def other_marks(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Difference]:
+    old, new = before.trace.marks, after.trace.marks
+    for mark in (old[key] for key in old if key not in new and not old[key].may_go):
+        yield Difference("computation", f"AFTER lacks its {mark.what}", entries, mark.place)
+    for mark in (new[key] for key in new if key not in old):
+        yield Difference("computation", f"it has a new {mark.what}", entries, None, mark.place)
 
 
 def new_claims(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Difference]:

@@ -11,13 +11,14 @@ from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.marks import ROUTES_ATTR, must_compile
 from graphpass.ir.tensors import constant_tensor
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import branches, functions_needed
 from graphpass.ops.stablehlo.call import passed_on, platforms
 from graphpass.ops.stablehlo.module import CALL_MODULE
 from graphpass.proof import tf1_flow
 from graphpass.proof.batching import Batching, require_safe_route
 from graphpass.proof.checkpoint import Checkpoint
 from graphpass.proof.collectives import MEMBERS_ATTR
-from graphpass.proof.lasting import Lasting
+from graphpass.proof.functions import Functions
 from graphpass.proof.replicas import Replicas
 from graphpass.proof.resources import Resources, names_a_resource
 from graphpass.proof.result import Place
@@ -72,11 +73,12 @@ class Interpreter:
     resources: Resources
     replicas: Replicas
     checkpoint: Checkpoint
-    lasting: Lasting
+    functions: Functions
     whole_calls: WholeCalls
     checks: bool = True
     _pure_calls: dict[object, Sequence[Value]] = field(default_factory=dict)
     _count: int = 0
+    _in_terms: set[Node] = field(default_factory=set)
     _collectives: set[Node] = field(default_factory=set)
 
     def run(
@@ -87,7 +89,7 @@ class Interpreter:
         roots = [*(ref.node for ref in fetched if ref not in fed), *targets]
         sure = graph.upstream(roots, fed)
         # A function also runs the effects that nothing waits for, unless an optimiser drops them.
-        loose = graph.upstream(self.lasting.nodes(graph.name), fed) - sure
+        loose = graph.upstream(self.functions.lasting(graph.name), fed) - sure
         unsure = Context(guards=frozenset([(0, self.trace.terms.number("unawaited"))]))
         self._count += len(sure)
         if graph.cyclic or self._count > _MAX_NODES or frame.depth > _MAX_DEPTH:
@@ -99,6 +101,7 @@ class Interpreter:
         for ref, given in fed.items():
             if ref.node in graph.nodes and graph.nodes[ref.node].op in PLACEHOLDER_OPS:
                 self.trace.note_claims(graph, graph.nodes[ref.node], [given])
+                self.trace.note_marks(graph, graph.nodes[ref.node], [given])
         loops = []
         for name in graph.in_order(sure | loose if loose else sure):
             node = keeping_axes(graph, graph.nodes[name])
@@ -128,6 +131,8 @@ class Interpreter:
                 else:
                     done[name] = self._node(frame, node, [v.term for v in inputs], context)
                 self.trace.note_claims(graph, node, done[name].outputs)
+                if node not in self._in_terms:
+                    self.trace.note_marks(graph, node, done[name].outputs)
             except (LookupError, ValueError, TypeError, AttributeError) as error:
                 place = Place(graph.name, name, node.op)
                 raise UndecidedError("it is malformed, or of an unknown op", place) from error
@@ -157,6 +162,7 @@ class Interpreter:
         count = len(frame.effects.noted)
         fed = {Ref(a): Value(t, frame.context) for a, t in zip(function.args, inputs, strict=True)}
         fetched = [result.ref for result in function.results]
+        self.functions.note_marks(self.trace, function, inputs)
         outputs, context = self.run(frame, fed, fetched, list(function.control_results.values()))
         # The call is dead as a whole.
         if any(output.context.guards != frame.context.guards for output in outputs):
@@ -202,7 +208,10 @@ class Interpreter:
                 is_compiled=bool(is_compiled) or must_compile(node),
             )
             count, outcome = len(frame.effects.noted), self._functional(inner, node, inputs)
-            if op in _STATELESS and any(
+            is_stateless = op in _STATELESS or (
+                op in self.trace.meta.functions and not (node.spec and node.spec.stateful)
+            )
+            if is_stateless and any(
                 effect.kind in (Kind.WRITE, Kind.DRAW, Kind.FILL)
                 for effect in frame.effects.noted[count:]
             ):
@@ -292,7 +301,6 @@ class Interpreter:
     def _functional(self, frame: Frame, node: Node, inputs: list[int]) -> Outcome:
         meta, resources = self.trace.meta, self.resources
         if (callee := meta.callee(node)) is not None:
-            _require_plain(node, callee)
             return self.call(frame, callee, inputs)
         if node.op == "TPUPartitionedCall":
             if any(resources.is_handle(term) and resources.is_written(term) for term in inputs):
@@ -319,6 +327,8 @@ class Interpreter:
                 self.trace, resources, inputs[0], skip, fill, frame.effects, frame.context
             )
             return Outcome([Value(term, context) for term in skip[0]], context)
+        if node.op not in BRANCH_OPS and node.op not in WHILE_OPS:
+            return self._opaque(frame, node, inputs)
         held = [
             resources.held(Value(term, frame.context), frame.effects).term
             if resources.is_handle(term)
@@ -327,8 +337,19 @@ class Interpreter:
         ]
         return self._control_flow(frame, node, held)
 
+    def _opaque(self, frame: Frame, node: Node, inputs: list[int]) -> Outcome:
+        """An op that runs functions in a way of its own is known by their exact text."""
+        terms, meta, resources = self.trace.terms, self.trace.meta, self.resources
+        needed = sorted(functions_needed(meta, [node]))
+        inner = (one for name in needed for one in meta.functions[name].nodes.values())
+        named = (resources.named(one, one.device) for one in inner if names_a_resource(one))
+        attrs = node.op, terms.attrs_of(node), self.functions.text(needed)
+        first = terms.number("running", attrs, *map(self.settled, (*inputs, *named)))
+        first, context = resources.outward(node, first, frame.context, frame.effects)
+        return self._outputs(node, self._note(frame, node, first, inputs), context)
+
     def _control_flow(self, frame: Frame, node: Node, inputs: list[int]) -> Outcome:
-        """A loop, a branch or any other op with functions is numbered by what those compute."""
+        """A loop or a branch is numbered by what its functions compute."""
         terms, meta, depth = self.trace.terms, self.trace.meta, frame.effects.depth
         passed: dict[int, int] = {}
         if node.op in WHILE_OPS:
@@ -340,31 +361,18 @@ class Interpreter:
             scopes = [self._scope(frame, node.attr(f), args) for f in ("cond", "body")]
             operands = [term for slot, term in enumerate(inputs) if slot not in passed]
             scopes[1] = [t for s, t in enumerate(scopes[1][0]) if s not in passed], scopes[1][1]
-        elif node.op in BRANCH_OPS:
-            names = node.attr("branches") or [node.attr(f) for f in _BRANCHES]
+        else:
             operands = inputs[:1]
             scopes = [
                 self._scope(frame, name, inputs[1:], terms.number("branch", index, inputs[0]))
-                for index, name in enumerate(names)
+                for index, name in enumerate(branches(node))
             ]
-        else:
-            functions = [meta.functions[name] for name in meta.callees(node)]
-            scopes = [
-                self._scope(frame, f.name, [terms.number("loop", (depth, a)) for a in f.args])
-                for f in functions
-            ]
-            operands = [self.settled(term) for term in inputs]
-            marked = terms.number("runs", (), *(self._summary(*scope) for scope in scopes))
-            first = terms.number("running", (node.op, terms.attrs_of(node)), marked, *operands)
-            first, context = self.resources.outward(node, first, frame.context, frame.effects)
-            return self._outputs(node, self._note(frame, node, first, inputs), context)
         parts = [*map(self.settled, operands), *(self._summary(*scope) for scope in scopes)]
         op = "While" if node.op in WHILE_OPS else "Case" if node.attr("branches") else "If"
         # What a loop only hands on counts where it is read, so its slot does not.
         varying = tuple(slot for slot in range(len(inputs)) if slot not in passed)
-        first = terms.number(
-            op, varying if node.op in WHILE_OPS else (), *parts, *frame.context.guard_terms
-        )
+        attrs = varying if node.op in WHILE_OPS else (), terms.marks_of(node)
+        first = terms.number(op, attrs, *parts, *frame.context.guard_terms)
         first, context = self.resources.around(
             node, first, [effects for _, effects in scopes], frame.context, frame.effects
         )
@@ -418,6 +426,8 @@ class Interpreter:
     def _note(self, frame: Frame, node: Node, term: int | None, operands: Sequence[int]) -> int:
         if term is not None and term not in self.trace.steps:
             self.trace.steps[term] = Step(frame.graph, node, tuple(operands))
+        if operands:
+            self._in_terms.add(node)
         self.replicas.note(term, operands)
         return -1 if term is None else term
 
@@ -429,8 +439,3 @@ _PORTS_OF_UNKNOWN_OPS = 32
 def _within(context: Context, frame: Frame) -> Context:
     found = context._replace(guards=frame.context.guards)
     return FREE if found == FREE else found
-
-
-def _require_plain(call: Node, function: Graph) -> None:
-    if call.op != function.name and len(call.attrs["f"].func.attr):
-        raise UndecidedError("it calls a function that has parameters")

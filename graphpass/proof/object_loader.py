@@ -6,9 +6,10 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from graphpass.diffing.checkpoint_objects import read_objects, restored_keys
-from graphpass.ir import Graph, Ref
+from graphpass.ir import Ref
 from graphpass.ir.attrs import Shape, decode_shape
 from graphpass.ir.objects import object_paths
+from graphpass.ops.calls import functions_needed
 from graphpass.proof.interpreter import Frame, Interpreter
 from graphpass.proof.loaded import Loaded, Program, Run
 from graphpass.proof.session_loader import input_term
@@ -204,13 +205,11 @@ def paired_functions(
 def is_unchanged(before: Objects, old: str, after: Objects, new: str) -> bool:
     """Whether a function without effects has the same text, and captures the same, in both."""
     ours, theirs = before.program, after.program
-    if old != new or ours.lasting.nodes(old):
+    if old != new or ours.lasting.lasting(old):
         return False
 
-    def same(one: Graph, other: Graph | None) -> bool:
-        return one is other or bool(
-            other and not (one.edited or other.edited) and one.source == other.source
-        )
+    def text(program: Program) -> Hashable:
+        return program.lasting.text(functions_needed(program.meta, (), [old]))
 
     def held(objects: Objects) -> list[object]:
         resources = objects.loaded.resources
@@ -221,7 +220,4 @@ def is_unchanged(before: Objects, old: str, after: Objects, new: str) -> bool:
             for term in objects.captures(old)
         ]
 
-    functions = ours.meta.with_callees([old])
-    return held(before) == held(after) and all(
-        same(ours.meta.functions[name], theirs.meta.functions.get(name)) for name in functions
-    )
+    return held(before) == held(after) and text(ours) == text(theirs)

@@ -14,7 +14,14 @@ from graphpass.ir.attrs import admits
 from graphpass.ir.edit import alone
 from graphpass.proof import padding
 from graphpass.proof.content import Contents
-from graphpass.proof.differences import differences, extra_work, new_claims, new_races, undecided
+from graphpass.proof.differences import (
+    differences,
+    extra_work,
+    new_claims,
+    new_races,
+    other_marks,
+    undecided,
+)
 from graphpass.proof.loaded import Loaded, Program, Run
 from graphpass.proof.object_loader import SIGNATURES, Objects, is_unchanged, paired_functions
 from graphpass.proof.result import Difference, Place, Proof
@@ -106,8 +113,8 @@ class _Findings:
     def compare_loading(self, before: Run, after: Run) -> bool:
         failed = undecided(before, after, ())
         self.add(failed or new_races(before, after, ()))
-        self.at_loading += () if failed else extra_work(before, after, ())
-        self.at_loading += () if failed else new_claims(before, after, ())
+        for check in () if failed else (extra_work, new_claims, other_marks):
+            self.at_loading += check(before, after, ())
         return not failed
 
     def proof(self) -> Proof:

@@ -1,18 +1,16 @@
-"""What changes no value, yet can keep a model from running: versions, executors and devices."""
+"""What changes no value, yet can keep a model from running: versions, attributes and devices."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from graphpass.devices.pins import Pin, parse_pin
-from graphpass.diffing.values import wire_fields
 from graphpass.ir import MetaGraph
 from graphpass.ir.metagraph import INIT_SIGNATURE
+from graphpass.proof.attributes import undeclared
 from graphpass.proof.result import Difference, Place
-from graphpass.schema.families import CALL_OPS
 from graphpass.wording import listed
 
 # TensorFlow asks for this of every graph that has functions.
 _WITH_FUNCTIONS = 12
-_OF_CALLS = ("config", "config_proto", "executor_type")
 
 
 def new_settings(before: MetaGraph, after: MetaGraph) -> Iterator[Difference]:
@@ -22,10 +20,10 @@ def new_settings(before: MetaGraph, after: MetaGraph) -> Iterator[Difference]:
         yield Difference("interface", "AFTER refuses releases of TensorFlow that BEFORE takes", ())
     if _init_is_a_tensor(after) and not _init_is_a_tensor(before):
         yield Difference("undecided", "the init op of AFTER is a tensor, which loaders refuse", ())
-    known = _call_settings(before)
-    for setting, place in _call_settings(after).items():
+    known = _undeclared(before)
+    for setting, place in _undeclared(after).items():
         if setting not in known:
-            yield Difference("undecided", f"a call has a new {setting[0]}", (), None, place)
+            yield Difference("undecided", f"it has a new {setting[0]}", (), None, place)
 
 
 def needed_devices(before: MetaGraph, after: MetaGraph) -> list[str]:
@@ -41,14 +39,11 @@ def _init_is_a_tensor(meta: MetaGraph) -> bool:
     return any(":" in info.name for info in named)
 
 
-def _call_settings(meta: MetaGraph) -> dict[tuple[str, bytes], Place]:
-    """Each executor that a call asks for, and each configuration that cannot be parsed."""
+def _undeclared(meta: MetaGraph) -> dict[tuple[str, Hashable], Place]:
+    """A session refuses some of these even on a node that no request runs."""
+    kinds = {node.kind: (graph, node) for graph in meta.graphs() for node in graph.nodes.values()}
     return {
-        (key, value.s): Place(graph.name, node.name, node.op)
-        for graph in meta.graphs()
-        for node in graph.nodes.values()
-        if node.op in CALL_OPS
-        for key in _OF_CALLS
-        if (value := node.attrs.get(key)) is not None and value.s
-        if key == "executor_type" or wire_fields(value.s) is None
+        attr: Place(graph.name, node.name, node.op)
+        for graph, node in kinds.values()
+        for attr in undeclared(node)
     }

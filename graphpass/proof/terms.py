@@ -3,25 +3,11 @@
 Terms are interned exactly, in one table for both models, so no digest can collide.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from graphpass.diffing.values import canonical
 from graphpass.ir import Node
-
-# These say how or where an op is run, or what an exporter knew of it. Any other attribute counts.
-_BOOKKEEPING = frozenset(
-    {
-        *("_output_shapes", "_class", "_user_specified_name", "_handle_dtypes", "_handle_shapes"),
-        *("_read_only_resource_inputs", "_collective_manager_ids", "_num_original_outputs"),
-        *("_lower_using_switch_merge", "_has_manual_control_dependencies", "_gradient_op_type"),
-        *("_acd_function_control_output", "_stateful_parallelism", "_graphpass_compiled"),
-        *("_tpu_replicate", "_replication_info", "_tpu_input_identity", "_tpu_output_identity"),
-        *("_xla_outside_compilation", "_xla_compile_device_type", "_XlaSharding"),
-        *("_XlaCompile", "_XlaScope", "_XlaSeparateCompiledGradients", "_grappler_do_not_remove"),
-        *("_members", "_graphpass_carries_checks"),
-    }
-)
+from graphpass.proof.attributes import Attrs, counted, unfollowed
 
 
 class Term(NamedTuple):
@@ -48,7 +34,7 @@ class Terms:
         # No term is 0, so that each is true.
         self._terms = [Term("nothing")]
         # Each node is kept, so that no other attributes come to have the address of its own.
-        self._attrs: dict[object, tuple[tuple[tuple[str, Hashable], ...], Node]] = {}
+        self._attrs: dict[object, tuple[Attrs, Node]] = {}
         self.nodes: dict[int, Node] = {}
         self.small: dict[int, Small] = {}
         self.dtypes: dict[int, int] = {}
@@ -82,14 +68,15 @@ class Terms:
             return term.inputs[0], term.attrs
         return number, 0
 
-    def attrs_of(self, node: Node) -> tuple[tuple[str, Hashable], ...]:
+    def attrs_of(self, node: Node) -> Attrs:
         """The attributes that mean something, less those at their default."""
-        if (found := self._attrs.get(kind := (*node.kind, id(node.spec)))) is None:
-            defaults = node.spec.defaults if node.spec else {}
-            attrs = tuple(
-                (key, canonical(key, value))
-                for key, value in sorted(node.attrs.items())
-                if key not in _BOOKKEEPING and not (key in defaults and defaults[key] == value)
-            )
-            found = self._attrs[kind] = attrs, node
+        return self._once(counted, node)
+
+    def marks_of(self, node: Node) -> Attrs:
+        """The attributes that would be lost by looking through the node."""
+        return self._once(unfollowed, node)
+
+    def _once(self, choose: Callable[[Node], Attrs], node: Node) -> Attrs:
+        if (found := self._attrs.get(kind := (choose, *node.kind, id(node.spec)))) is None:
+            found = self._attrs[kind] = choose(node), node
         return found[0]

@@ -1,15 +1,17 @@
 """What is noted while one model is run symbolically."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphpass.ir import Graph, MetaGraph, Node
 from graphpass.proof.result import Place
 from graphpass.proof.terms import Terms
-from graphpass.schema.families import BRANCH_OPS, WHILE_OPS
+from graphpass.schema.families import BRANCH_OPS, CHECK_OPS, WHILE_OPS
 
 _STATING_OPS = BRANCH_OPS | WHILE_OPS
+# The wiring rules and the rule for batching read what these declare. An assertion may only quote.
+_JUDGED_APART = ("TPU", "XlaSharding", "BatchFunction", *CHECK_OPS, "Print")
 
 
 class UndecidedError(Exception):
@@ -69,6 +71,14 @@ class Step(NamedTuple):
         return Place(self.graph.name, self.node.name, self.node.op)
 
 
+class Mark(NamedTuple):
+    """An attribute of something that a proof looks through. AFTER may lack one that `may_go`."""
+
+    what: str
+    place: Place
+    may_go: bool = False
+
+
 @dataclass
 class Trace:
     """`steps` has every term that the model computes. `accounted` are those that a recognised
@@ -83,6 +93,13 @@ class Trace:
     """The nodes that record the shapes of their outputs, by those outputs and that record."""
 
     constants: dict[Node, int] = field(default_factory=dict)
+    marks: dict[Hashable, Mark] = field(default_factory=dict)
+
+    def note_marks(self, graph: Graph, node: Node, values: Sequence[Value]) -> None:
+        """Note the attributes of a node that was looked through, where `values` stand for it."""
+        if (marks := self.terms.marks_of(node)) and not node.op.startswith(_JUDGED_APART):
+            given, place = [value.term for value in values], Place(graph.name, node.name, node.op)
+            self.marks |= {(mark, *given): Mark(mark[0], place) for mark in marks}
 
     def note_claims(self, graph: Graph, node: Node, outputs: Sequence[Value]) -> None:
         """Note the shapes that a node states for its outputs, and that nothing checks."""
@@ -100,6 +117,7 @@ class Trace:
         self.steps, self.claims = other.steps | self.steps, other.claims | self.claims
         self.accounted |= other.accounted
         self.constants |= other.constants
+        self.marks |= other.marks
         self.assumptions |= other.assumptions
 
     def snapshot(self) -> "Trace":

@@ -11,7 +11,6 @@ from graphpass.edit.saver import Restored, restored, with_saver
 from graphpass.edit.trimming import (
     OBJECTS_NOTE,
     Saver,
-    functions_needed,
     named_in,
     require_entry,
     trimmed,
@@ -21,6 +20,7 @@ from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import only
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import functions_needed
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS
 from graphpass.transforms.outcome import Outcome, counts_text
