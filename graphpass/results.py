@@ -25,6 +25,7 @@ from graphpass.verification.result import (
     ClusterCheck,
     Comparison,
     FirstDifference,
+    Loss,
     OutputComparison,
 )
 
@@ -46,6 +47,7 @@ __all__ = [
     "HostGroup",
     "HostLoop",
     "HostNode",
+    "Loss",
     "MaxBatch",
     "MetaGraphSummary",
     "OutputComparison",

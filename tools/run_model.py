@@ -21,7 +21,7 @@ def run_model(model: Model, options: VerifyOptions, loader: Loader = "v1") -> di
     if len(subject.entries) > 1:
         raise OptionError(f"{model.label} has several signatures; choose one with --signature")
     (entry,) = subject.entries.values()
-    ((_, _, feed),) = given.fitted([entry], options)
+    feed = given.makers(subject.meta, [entry], options)[0].fixed
     if missing := [key for key in entry.inputs if key not in feed]:
         raise OptionError(f"--feed lacks {listed(missing)}; add an array for each input")
     try:

@@ -51,7 +51,7 @@ class RewriteOptions:
     @property
     def passing(self) -> tuple[str, ...]:
         """The verdicts under which the result is written."""
-        return ("equal",) if self.checks.strict else ("equal", "weak")
+        return ("equal", "close", *["weak"] * (not self.checks.strict))
 
     @classmethod
     def of(cls, keywords: Keywords) -> "RewriteOptions":

@@ -11,9 +11,14 @@ from graphpass.wording import printable
 Names: TypeAlias = str | Iterable[str] | None
 Sizes: TypeAlias = str | int | Iterable[int]
 Shapes: TypeAlias = Mapping[str, Sizes] | str | Iterable[str] | None
-Feed: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+_OneFeed: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+Feed: TypeAlias = _OneFeed | Iterable[_OneFeed] | None
 OptionalPath: TypeAlias = str | os.PathLike[str] | None
 Progress: TypeAlias = Callable[[str], None] | None
+
+
+def feeds(value: Feed) -> tuple[_OneFeed, ...]:
+    return (value,) if isinstance(value, str | os.PathLike | Mapping) else tuple(value or ())
 
 
 def repeated(value: Names) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
 from graphpass.wording import printable
 
-_STATUS = {"equal": 0, "weak": 0, "different": 1, "not-run": 2}
+_STATUS = {"equal": 0, "close": 0, "weak": 0, "different": 1, "not-run": 2}
 
 
 @click.command("verify", cls=Command)

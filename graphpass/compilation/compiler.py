@@ -42,8 +42,11 @@ def compile_model(
             f"{model.label} has no TPU cluster to compile; "
             "`graphpass convert --target tpu` makes one"
         )
-    fitted = given.fitted(subject.entries.values(), options)
-    every = [Requests(subject, *one, options) for one in fitted]
+    every = [
+        Requests(subject, maker.entry, maker.shapes, feed, options)
+        for maker in given.makers(subject.meta, subject.entries.values(), options)
+        for feed in (maker.fixed, *maker.further)
+    ]
     if not is_installed():
         raise GraphpassError(
             "the TPU compiler is not installed; on x86-64 Linux, "

@@ -63,7 +63,7 @@ def _by_signature(
     meta, members = scene.metas[top], scene.sheets[top].items
     proved = verification.proof.proved if verification.proof else ()
     fed = {c.signature or "" for c in verification.comparisons if c.feeds and not c.problem}
-    tested = "tested" if verification.verdict == "equal" else "weak"
+    tested = "tested" if verification.verdict in ("equal", "close") else "weak"
 
     def inside(index: int) -> Iterator[int]:
         for sheet in scene.items[index].opens:

@@ -89,7 +89,7 @@ def _report(
 
 
 def _verdict_card(title: str, verdict: str, text: str) -> Markup:
-    if verdict not in ("equal", "weak"):
+    if verdict not in ("equal", "close", "weak"):
         return _card(title, f"{text}; no model was written", "bad")
     return _card(title, text, "good" if verdict == "equal" else "doubtful")
 

@@ -64,6 +64,8 @@ class Contents:
         else:
             number = self._large(dtype, shape, elements)
         self._terms.shapes[number], self._terms.dtypes[number] = shape, dtype
+        if dtype not in (dtypes.STRING, dtypes.UNKNOWN):
+            self._terms.arrays[number] = elements
         if count <= _SMALL or dtype == dtypes.STRING:
             self._terms.small[number] = Small(dtype, shape, tuple(elements.tolist()))
         return number

@@ -52,16 +52,16 @@ class Functions:
         """Note what a function that is run says beyond its nodes."""
         place = Place(function.name, "", "")
         for key, value in attributes.of_function(function):
-            trace.marks[key, value, *inputs] = Mark(key, place)
+            trace.marks[(key, value), (*inputs,)] = Mark(key, place)
         if others := variants(self.meta, function):
             needed = functions_needed(self.meta, (), [other.name for other in others])
             own = function.attrs.get(PREFERRED_DEVICE)
             swap = IMPLEMENTS, str(own), self.text(needed - {function.name})
             # Without its variants, a function still does what a CPU does with them.
             is_kept = variant_for(self.meta, function, "CPU") is function
-            trace.marks[swap] = Mark("other implementation", place, may_go=is_kept)
+            trace.marks[swap, ()] = Mark("other implementation", place, may_go=is_kept)
         for name, stated in _unchecked_shapes(trace, function, inputs):
-            trace.marks[name, stated] = Mark("stated shape", place, may_go=True)
+            trace.marks[(name, stated), ()] = Mark("stated shape", place, may_go=True)
 
     def _lasts(self, node: Node) -> bool:
         if callees := self.meta.callees(node):

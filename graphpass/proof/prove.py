@@ -1,7 +1,9 @@
 """Whether two models compute the same for all inputs, under each loader. Nothing is executed."""
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 from graphpass.analysis import startup
@@ -13,9 +15,10 @@ from graphpass.ir import MetaGraph, Model, Signature
 from graphpass.ir.attrs import admits
 from graphpass.ir.edit import alone
 from graphpass.proof import padding
+from graphpass.proof.comparison import Comparer, new_data
+from graphpass.proof.constants import Evaluate
 from graphpass.proof.content import Contents
 from graphpass.proof.differences import (
-    differences,
     extra_work,
     new_claims,
     new_races,
@@ -50,18 +53,25 @@ class Side(NamedTuple):
 
 
 def prove(
-    before: Side, after: Side, *, checks: bool = True, audited: bool = False, wired: bool = False
+    before: Side,
+    after: Side,
+    *,
+    checks: bool = True,
+    audited: bool = False,
+    wired: bool = False,
+    evaluate: Evaluate | None = None,
 ) -> Proof:
     """Compare every signature and exported function that both have, chosen or not.
 
     Without `checks`, assertions and prints are passed over. `audited` says that the caller has
-    found no new error in AFTER, and `wired` none in the wiring of its clusters.
+    found no new error in AFTER, and `wired` none in the wiring of its clusters. Without
+    `evaluate`, a folded constant cannot be recomputed.
     """
     terms = Terms()
     contents = Contents(terms)
     carried = carried_bodies(after.meta) - carried_bodies(before.meta)
     old = Program(terms, contents, before.model, before.meta, checks, sorted(carried))
-    found = _Findings(dict.fromkeys([*_ALWAYS, *[_CARRIED] * bool(carried)]))
+    found = _Findings(Comparer(evaluate), dict.fromkeys([*_ALWAYS, *[_CARRIED] * bool(carried)]))
     try:
         meta = after.meta
         if padding.padding_calls(meta) and not padding.padding_calls(before.meta):
@@ -74,7 +84,12 @@ def prove(
         found.add([Difference("undecided", str(error), ())])
     except (LookupError, RecursionError):
         found.add([Difference("undecided", "a model is malformed, or nested too deeply", ())])
-    if not found.differences:
+    if any(one.kind == "undecided" for one in found.differences):
+        with contextlib.suppress(ModelError):
+            found.add(
+                islice(new_data(old, Program(terms, contents, after.model, after.meta, checks)), 1)
+            )
+    if all(one.claim for one in found.differences):
         found.add(found.at_loading or ([] if audited else _new_errors(before, after, wired)))
         found.add(new_settings(before.meta, after.meta))
         found.assumptions |= dict.fromkeys(needed_devices(before.meta, after.meta))
@@ -87,6 +102,7 @@ def prove(
 class _Findings:
     """A difference without entries affects them all."""
 
+    comparer: Comparer
     assumptions: dict[str, None]
     compared: dict[str, None] = field(default_factory=dict)
     differences: dict[Difference, dict[str, None]] = field(default_factory=dict)
@@ -102,7 +118,7 @@ class _Findings:
     def compare(self, before: Mapping[str, Run], after: Mapping[str, Run]) -> None:
         for name in filter(after.__contains__, before):
             self.compared[name.removeprefix(SIGNATURES)] = None
-            self.add(differences(before[name], after[name], name))
+            self.add(self.comparer.differences(before[name], after[name], name))
             self.assumptions |= before[name].trace.assumptions | after[name].trace.assumptions
         # What was not followed to its end may write a variable that other requests read.
         for runs in before, after:

@@ -7,6 +7,9 @@ from typing import Literal, TypeAlias
 # state: what is written, checked or drawn, and in which order. interface: a signature's inputs and
 # outputs. undecided: the proof does not cover what stands here.
 DifferenceKind: TypeAlias = Literal["computation", "data", "state", "interface", "undecided"]
+# fold: constants are computed in advance. layout: the channels stand elsewhere. cast: the precision
+# is no lower. rounding: it is lower.
+Claim: TypeAlias = Literal["fold", "layout", "cast", "rounding"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Difference:
     """Where the models first part: all that reaches these nodes is the same in both.
 
     `entries` are the signatures and exported functions that it can affect. A side is None where
-    that model has nothing in the place of the other's node.
+    that model has nothing in the place of the other's node. With a `claim`, this is the first of
+    the places that such a rewrite explains, each of which was recomputed from BEFORE.
     """
 
     kind: DifferenceKind
@@ -31,6 +35,7 @@ class Difference:
     entries: tuple[str, ...]
     before: Place | None = None
     after: Place | None = None
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)

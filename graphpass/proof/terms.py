@@ -6,6 +6,7 @@ Terms are interned exactly, in one table for both models, so no digest can colli
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from graphpass.io.tensor_data import Array
 from graphpass.ir import Node
 from graphpass.proof.attributes import Attrs, counted, unfollowed
 
@@ -37,6 +38,8 @@ class Terms:
         self._attrs: dict[object, tuple[Attrs, Node]] = {}
         self.nodes: dict[int, Node] = {}
         self.small: dict[int, Small] = {}
+        self.arrays: dict[int, Array] = {}
+        """The flat elements of stored numbers. If they are too few, the last one repeats."""
         self.dtypes: dict[int, int] = {}
         self.shapes: dict[int, tuple[int | None, ...] | None] = {}
         """Of the leaves: stored data, inputs, and what a variable holds."""

@@ -93,13 +93,13 @@ class Trace:
     """The nodes that record the shapes of their outputs, by those outputs and that record."""
 
     constants: dict[Node, int] = field(default_factory=dict)
-    marks: dict[Hashable, Mark] = field(default_factory=dict)
+    marks: dict[tuple[Hashable, tuple[int, ...]], Mark] = field(default_factory=dict)
 
     def note_marks(self, graph: Graph, node: Node, values: Sequence[Value]) -> None:
         """Note the attributes of a node that was looked through, where `values` stand for it."""
         if (marks := self.terms.marks_of(node)) and not node.op.startswith(_JUDGED_APART):
             given, place = [value.term for value in values], Place(graph.name, node.name, node.op)
-            self.marks |= {(mark, *given): Mark(mark[0], place) for mark in marks}
+            self.marks |= {(mark, (*given,)): Mark(mark[0], place) for mark in marks}
 
     def note_claims(self, graph: Graph, node: Node, outputs: Sequence[Value]) -> None:
         """Note the shapes that a node states for its outputs, and that nothing checks."""

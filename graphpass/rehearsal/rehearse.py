@@ -18,12 +18,13 @@ from graphpass.runtime.tpu_host.process import Launch, TpuHost
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.batches import telling_batches, telling_lengths
 from graphpass.verification.feeds.maker import FeedMaker
-from graphpass.verification.judging.rounding import allowing_for_rounding
+from graphpass.verification.judging.loss import loss_of
+from graphpass.verification.judging.rounding import allowing_for_rounding, loses_precision
 from graphpass.verification.judging.rounds import Round, Trials, run_concurrent_round, run_round
 from graphpass.verification.judging.twins import twins
 from graphpass.verification.judging.weakness import doubts
 from graphpass.verification.options import VerifyOptions
-from graphpass.verification.result import Comparison
+from graphpass.verification.result import Comparison, Loss
 from graphpass.verification.running import sides
 from graphpass.verification.running.subject import (
     SelectedModel,
@@ -75,7 +76,7 @@ def rehearse_model(
     if not options.trust:
         require_harmless(served)
         require_harmless(expected)
-    fitted = given.fitted(expected.entries.values(), options)
+    made = given.makers(expected.meta, expected.entries.values(), options)
     require_installed()
 
     topology = topology or host_for(served.meta)
@@ -88,7 +89,7 @@ def rehearse_model(
         return replace(blank, reason=reason)
     warm_up()
     options = replace(options, test_batches=options.test_batches or telling_batches(served.meta))
-    makers = {e.name: FeedMaker(expected.meta, e, shapes, feed) for e, shapes, feed in fitted}
+    makers = {maker.entry.name: maker for maker in made}
     with TpuHost(topology.serialize(), options.timeout) as host:
         folder = served_folder(model) if on_disk else None
         served = seeded_start(replace(served, host=host, folder=folder))
@@ -99,7 +100,8 @@ def rehearse_model(
     worst = min(run.findings, key=lambda one: _WORST_FIRST.index(one.verdict), default=None)
     others = [*run.notes, *(str(one.reason) for one in run.findings if one is not worst)]
     return replace(
-        worst or Rehearsal("equal"),
+        worst or Rehearsal("close" if run.loss else "equal"),
+        loss=run.loss,
         topology=blank.topology,
         against=against,
         comparisons=tuple(run.comparisons),
@@ -123,6 +125,7 @@ class _Run:
     findings: list[Rehearsal] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    loss: Loss | None = None
 
     def all(self, expected: SelectedModel, makers: dict[str, FeedMaker]) -> None:
         try:
@@ -131,7 +134,7 @@ class _Run:
             unanswered = dict.fromkeys(makers, ChildError(str(error)))
         else:
             self.options = allowing_for_rounding(self.options, expected, self.served)
-            is_given = self.options.feed is not None or self.options.shapes
+            is_given = self.options.feeds or self.options.shapes
             trials = Trials(makers, {} if is_given else twins(expected, self.served))
             trials.lengths = telling_lengths(self.served.meta)
             self.progress(f"sending requests to {self.against} and to the simulated TPU host")
@@ -144,12 +147,12 @@ class _Run:
         first = run_round(expected, self.served, "v1", trials, self.options)
         patience = _PATIENCE_SECONDS + _PATIENCE_ROUNDS * (time.monotonic() - started)
         self._judge(first)
-        self.notes += (
-            f"output {key} was allowed an error of {noise:.2g}, as changing the last bit of the "
-            f"inputs shows that {self.against} amplifies rounding"
-            for (name, key), noise in first.noise.items()
-            if (name, key) not in first.unrepeatable and not first.mismatch
-        )
+        if (keys := sorted({key for _, key in first.rounded})) and not first.mismatch:
+            self.notes.append(
+                f"the error in {listed(keys)} is of the size of the rounding in {self.against}"
+            )
+        if first.expected and not first.mismatch and loses_precision(expected, self.served):
+            self.loss = loss_of([first], generated=not self.options.feeds)
         if first.expected and not first.mismatch:
             self.progress("loading the model again, and sending its first requests all at once")
             self._judge(self._race(expected, first, patience))

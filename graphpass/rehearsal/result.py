@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from graphpass.display import Displayed
-from graphpass.verification.result import Comparison
+from graphpass.verification.result import Comparison, Loss
 
-Verdict = Literal["equal", "weak", "different", "failed", "not-checked"]
+Verdict = Literal["equal", "close", "weak", "different", "failed", "not-checked"]
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class ClusterRuns:
 class Rehearsal(Displayed):
     """The verdict on a model that was served on a simulated TPU host, and its evidence.
 
-    `reason` explains every verdict but "equal", and `node` is where the runtime failed. `against`
-    names the model that gave the expected answers. `sent_bytes` is the least that a request sent
-    to the cores: it counts weights only if they do not stay there. The rest is as in
-    `Verification`.
+    `reason` explains every verdict but "equal" and "close", and `node` is where the runtime
+    failed. `against` names the model that gave the expected answers. `sent_bytes` is the least
+    that a request sent to the cores: it counts weights only if they do not stay there. The rest
+    is as in `Verification`.
     """
 
     verdict: Verdict
@@ -40,3 +40,4 @@ class Rehearsal(Displayed):
     warnings: tuple[str, ...] = ()
     saved_feed: str | None = None
     tolerance: str | None = None
+    loss: Loss | None = None

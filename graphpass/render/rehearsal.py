@@ -2,7 +2,7 @@
 
 from graphpass.rehearsal.result import ClusterRuns, Rehearsal
 from graphpass.render.text import joined, paragraphs
-from graphpass.render.verification import comparison_lines
+from graphpass.render.verification import comparison_lines, loss_text
 from graphpass.wording import counted, in_binary_units
 
 
@@ -13,6 +13,7 @@ def rehearsal_text(r: Rehearsal) -> str:
 
 def rehearsal_lead(r: Rehearsal) -> str:
     verdict = f"rehearsal: {r.verdict.replace('-', ' ')} (on a simulated TPU host, {r.topology})"
+    verdict += f", {loss_text(r.loss)}" if r.loss else ""
     lines = [f"{verdict}: {r.reason}" if r.reason else verdict]
     if r.node:
         lines.append(f"at node {r.node}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphpass.render.text import joined, paragraphs
 from graphpass.verification import ClusterCheck, Comparison, OutputComparison, Verification
-from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES
+from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES, Loss
 from graphpass.wording import counted
 
 WHICH_BRIDGE = (
@@ -16,7 +16,7 @@ _PASSED = {
     "xla": "lowers through XLA",
     "placement": "each replica ran on its own device",
 }
-_PURPOSES = {"plain": "", "aimed": ", aimed at the differences", "served": ", as served"}
+_PURPOSES = {"plain": "", "aimed": ", aimed at the differences"}
 # A tolerance beyond this share of an output's values would let a wrong model pass.
 _MOST_ADVISED = 0.05
 
@@ -53,9 +53,16 @@ def verdict_text(v: Verification) -> str:
     verdict = v.verdict + (" (TPU clusters emulated on CPU)" if v.emulated else "")
     if v.verdict == "equal" and v.proof and v.proof.status == "proved":
         verdict += ", proved for all inputs"
-    elif v.verdict in ("equal", "weak") and v.feeds:
+    elif v.verdict in ("equal", "close", "weak") and v.feeds:
         verdict += f", tested on {counted(v.feeds, 'feed')}"
-    return verdict
+    return f"{verdict}, {loss_text(v.loss)}" if v.loss else verdict
+
+
+def loss_text(loss: Loss) -> str:
+    text = f"worst error {loss.max_abs_error:.2g}"
+    if loss.top1_agreement is not None:
+        text += f", {loss.top1_agreement:.1%} of {counted(loss.rows, 'row')} keep their top class"
+    return f"{text} ({'generated feeds' if loss.generated else 'your feeds'})"
 
 
 def comparison_lines(comparison: Comparison, how: str = "") -> Iterator[str]:

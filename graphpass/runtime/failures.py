@@ -37,6 +37,8 @@ class Cause(Enum):
     """This TensorFlow does not have the op."""
     CANNOT_RUN = "cannot-run"
     """A kernel or a resource is missing, so no feed would help."""
+    ONLY_AS_SERVED = "only-as-served"
+    """A fused kernel or the C++ session refuses what Python would run with fusion off."""
     DAMAGED = "damaged"
     UNREACHABLE = "unreachable"
     """A worker of the user's cluster is down."""
@@ -51,6 +53,7 @@ class Cause(Enum):
 # The first that matches "NameOfError: text" holds.
 _CAUSES = {
     Cause.UNKNOWN_OP: "Op type not registered",
+    Cause.ONLY_AS_SERVED: "is both fed and fetched|^Unimplemented.*(Fus(ed|ion) |_Fused|_Mkl)",
     Cause.CANNOT_RUN: "No OpKernel|No registered|^FailedPrecondition|^NotFound|^KeyError",
     Cause.DAMAGED: "DataLoss",
     Cause.UNREACHABLE: "(Connection|Unavailable|Aborted|DeadlineExceeded)Error",

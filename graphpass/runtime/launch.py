@@ -7,6 +7,7 @@ each job. Elsewhere forking after that import is unsafe or impossible, and each 
 import atexit
 import contextlib
 import os
+import platform
 import signal
 import socket
 import struct
@@ -31,6 +32,9 @@ _ENVIRONMENT = {
     # NumPy multiplies no matrices there, and its threads would spin while they wait.
     "OPENBLAS_NUM_THREADS": "1",
 }
+# TensorFlow turns oneDNN on by the kind of x86 CPU, and most servers have such a one. Its fusions
+# change the most answers, so a model is judged with them wherever it is checked.
+_DEFAULTS = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() in ("x86_64", "AMD64") else {}
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,7 @@ def _command() -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    here = {"", str(Path.cwd())}
-    paths = [path for path in sys.path if path not in here]
-    paths.append(str(Path(__file__).parents[2]))
-    return {**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(paths)}
+    ours = str(Path(__file__).parents[2])
+    here = {"", str(Path.cwd())} - {ours}
+    paths = [*(path for path in sys.path if path not in here), ours]
+    return {**_DEFAULTS, **os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(paths)}

@@ -20,8 +20,8 @@ class Program:
 
     `path` is a SavedModel's folder, or a binary GraphDef or MetaGraphDef. `initializers` are ops to
     run after restoring, with `assets` (tensor name to file) fed; the v2 loader finds its own.
-    `master` is the address of a cluster to run on; empty for this process. `as_served` leaves op
-    fusion on, and sends requests through the C++ session's own feed and fetch path.
+    `master` is the address of a cluster to run on; empty for this process. Without `as_served`,
+    which is for finding a cause, op fusion is off and a tensor may be both fed and fetched.
     """
 
     kind: Literal["graphdef", "metagraph", "savedmodel"]
@@ -32,7 +32,7 @@ class Program:
     assets: Mapping[str, str] = field(default_factory=dict)
     cpus: int = 1
     master: str = ""
-    as_served: bool = False
+    as_served: bool = True
     op_libraries: tuple[str, ...] = ()
 
 

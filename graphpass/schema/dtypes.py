@@ -23,6 +23,8 @@ UINT32 = 22
 UINT64 = 23
 
 FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
+# The bits of each float's significand, with the one that is not stored.
+PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 INTEGERS = frozenset({INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64})
 
 _REF_OFFSET = 100

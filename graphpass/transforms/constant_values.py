@@ -1,11 +1,8 @@
 """Which tensors follow from constants alone, and their values as TensorFlow computes them."""
 
 import math
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
 
 from graphpass import edit, ir
 from graphpass.analysis.op_support import kernel_obstacle
@@ -14,14 +11,13 @@ from graphpass.edit.context import PassContext
 from graphpass.edit.views import dtype_of, ir_node
 from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.io.tensor_data import Array, storage_dtype
-from graphpass.io.write import write_model
-from graphpass.ir.decode import decode_model
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has, is_pure
-from graphpass.runtime import ChildError, ChildLostError, Program, Runner
+from graphpass.runtime import ChildError, ChildLostError
+from graphpass.runtime.evaluation import evaluated
 from graphpass.schema import dtypes
-from graphpass.schema.messages import GraphDef, Message
+from graphpass.schema.messages import Message
 from graphpass.wording import printable
 
 # A result may be this large whatever its inputs are.
@@ -90,43 +86,22 @@ def evaluate(context: PassContext, wanted: Iterable[Tensor]) -> dict[Tensor, Arr
     One that TensorFlow cannot compute, such as a division by zero, is left out.
     """
     names: defaultdict[Node, str] = defaultdict(lambda: f"n{len(names)}")
-    fetches = {f"{names[tensor.node]}:{tensor.index}": tensor for tensor in wanted}
-    nodes: dict[str, ir.Node] = {}
+    fetches = {ir.Ref(names[tensor.node], tensor.index): tensor for tensor in wanted}
+    nodes = []
     for node in reachable(list(names), lambda node: (tensor.node for tensor in node.inputs)):
         name = names[node]
         inputs = tuple(ir.Ref(names[tensor.node], tensor.index) for tensor in node.inputs)
         attrs = {k: v for k, v in ir_node(node).attrs.items() if not k.startswith("_")}
-        nodes[name] = ir.Node(name, node.op, inputs, (), "", attrs, ir_node(node).spec)
-    found = _run(context, nodes, list(fetches)) if fetches else {}
-    return {fetches[name]: array for name, array in found.items()}
-
-
-def _run(
-    context: PassContext, nodes: Mapping[str, ir.Node], fetches: list[str]
-) -> dict[str, Array]:
-    empty = decode_model(
-        GraphDef(versions={"producer": context.meta.graph_source.versions.producer})
-    )
-    meta = replace(empty.metagraphs[0], graph=ir.Graph("", nodes))
-    found: dict[str, Array] = {}
-    with tempfile.TemporaryDirectory(prefix="graphpass-") as folder:
-        path = Path(folder, "constants.pb")
-        write_model(replace(empty, metagraphs=(meta,)), path)
-        try:
-            with Runner(Program("graphdef", str(path)), "v1", context.timeout) as runner:
-                pending = [fetches]
-                for names in pending:
-                    try:
-                        found |= {name: v.array for name, v in runner.run({}, names).items()}
-                    except ChildLostError:
-                        raise
-                    except ChildError:
-                        half = len(names) // 2
-                        pending += [names[:half], names[half:]] if half else []
-        except ChildError as error:
-            kind = GraphpassError if isinstance(error, ChildLostError) else NotApplicableError
-            raise kind(
-                f"TensorFlow could not evaluate its constants ({printable(error)}); "
-                "`graphpass audit` may find the cause"
-            ) from error
-    return found
+        nodes.append(ir.Node(name, node.op, inputs, (), "", attrs, ir_node(node).spec))
+    if not fetches:
+        return {}
+    producer = context.meta.graph_source.versions.producer
+    try:
+        found = evaluated(nodes, {}, list(fetches), producer=producer, timeout=context.timeout)
+    except ChildError as error:
+        kind = GraphpassError if isinstance(error, ChildLostError) else NotApplicableError
+        raise kind(
+            f"TensorFlow could not evaluate its constants ({printable(error)}); "
+            "`graphpass audit` may find the cause"
+        ) from error
+    return {fetches[ref]: array for ref, array in found.items()}

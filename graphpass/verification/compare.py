@@ -160,7 +160,7 @@ def _compare_inexact(
         )
         if columns is not None:
             reference = np.minimum(reference, np.broadcast_to(columns, before.array.shape).ravel())
-        atol = np.maximum(share * reference, 0.0 if tolerance.narrow else tolerance.floor)
+        atol = share * reference
     if slack is not None:
         atol = np.maximum(atol, np.broadcast_to(slack, before.array.shape).ravel())
     with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
 """Running both models in rounds, and how what those find adds up to a verdict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -25,8 +25,11 @@ from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.feeds.ports import Feed
 from graphpass.verification.judging import inner_tensors as inner
 from graphpass.verification.judging.aimed import run_aimed_round
+from graphpass.verification.judging.answers import answered, failing, gaps, replay
+from graphpass.verification.judging.confirming import run_proved_rounds
 from graphpass.verification.judging.coverage import unexercised
-from graphpass.verification.judging.rounding import allowing_for_rounding
+from graphpass.verification.judging.loss import disagreements, loss_of
+from graphpass.verification.judging.rounding import allowing_for_rounding, loses_precision
 from graphpass.verification.judging.rounds import (
     Round,
     Trials,
@@ -34,10 +37,8 @@ from graphpass.verification.judging.rounds import (
     run_mixed_round,
     run_round,
 )
-from graphpass.verification.judging.served import run_proved_rounds, run_served_round
 from graphpass.verification.judging.twins import twins
 from graphpass.verification.judging.weakness import (
-    disagreements,
     doubts,
     nan_outputs,
     narrowed_inputs,
@@ -74,10 +75,8 @@ def executed(
     options: VerifyOptions,
     progress: Callable[[str], None],
 ) -> Verification:
-    is_proved, chosen = proof.status == "proved", set(old.entries)
-    fitted = {
-        e.name: (shapes, feed) for e, shapes, feed in given.fitted(old.entries.values(), options)
-    }
+    is_proved, chosen = is_settled(proof), set(old.entries)
+    fitted = {m.entry.name: m for m in given.makers(old.meta, old.entries.values(), options)}
     if not is_proved:
         old, new = scope.with_unproved(old, new, proof, trust=options.trust)
     empty = [name for name, entry in old.entries.items() if not entry.signature.outputs]
@@ -92,19 +91,33 @@ def executed(
         pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
         return Verification("not-run", str(error))
-    same = {} if options.feed or options.shapes else twins(*pair)
+    same = {} if options.feeds or options.shapes else twins(*pair)
     if is_proved and same:
         # The proof has covered how each hands its inputs on, and a first request is costly.
         pair = scope.without(pair[0], list(same)), scope.without(pair[1], list(same))
     makers = {
-        name: FeedMaker(pair[0].meta, entry, *fitted.get(name, ({}, {})))
+        name: replace(fitted.get(name, FeedMaker(old.meta, entry, {}, {})), meta=pair[0].meta)
         for name, entry in old.entries.items()
         if name in pair[0].entries
     }
-    trials = Trials(makers, same, few=is_proved, lengths=telling_lengths(new.meta))
-    run = _Run(*pair, new, proof, chosen, keeps_batches, options, progress, checks, trials)
+
+    def attempt(*served: bool) -> tuple[_Run, Verification]:
+        sides = (replace(side, as_served=one) for side, one in zip(pair, served, strict=True))
+        trials = Trials(makers, same, few=is_proved, lengths=telling_lengths(new.meta))
+        rest = new, proof, chosen, keeps_batches, options, progress, list(checks), trials
+        run = _Run(next(sides), next(sides), *rest)
+        return run, run.verdict()
+
+    run, result = attempt(not options.mends_fusion, True)
+    if refusal := _only_as_served(run.rounds[0].skipped.values()):
+        # With fusion off, BEFORE still shows what a mended AFTER should answer.
+        run, result = attempt(False, True)
+        if _only_as_served(f.error for one in run.rounds for f in one.failures.values()):
+            run, result = attempt(False, False)
+            reasons = f"neither model runs with TensorFlow's defaults: {refusal}", result.reason
+            if result.verdict in ("equal", "close", "weak"):
+                result = replace(result, verdict="weak", reason="; ".join(filter(None, reasons)))
     run.notes += (f"signature {name} has no outputs, so it was skipped" for name in empty)
-    result = run.verdict()
     return replace(
         result,
         warnings=tuple(run.warnings()),
@@ -116,12 +129,21 @@ def executed(
     )
 
 
+def is_settled(proof: Proof) -> bool:
+    """Whether it holds, or would but for folds and layouts that it has recomputed."""
+    claims = {difference.claim for difference in proof.differences}
+    return proof.status == "proved" or (bool(claims) and claims <= {"fold", "layout"})
+
+
+def _only_as_served(errors: Iterable[ChildError | None]) -> ChildError | None:
+    return next((e for e in errors if e and e.cause is Cause.ONLY_AS_SERVED), None)
+
+
 @dataclass
 class _Run:
     """`before` and `after` are runnable; `unlowered` is AFTER as it was given.
 
     The user selected the `chosen` entries, and with `keeps_batches` the batch sizes too.
-    `unsure` collects what speaks against the verdict "equal".
     """
 
     before: SelectedModel
@@ -136,7 +158,6 @@ class _Run:
     trials: Trials
     rounds: list[Round] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    unsure: list[str] = field(default_factory=list)
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -144,7 +165,7 @@ class _Run:
 
     @property
     def is_proved(self) -> bool:
-        return self.proof.status == "proved"
+        return is_settled(self.proof)
 
     @property
     def agrees(self) -> bool:
@@ -167,8 +188,6 @@ class _Run:
             self._aim(ran[0])
         if ran and self.agrees and batching_ops(self.after.meta):
             self._send_together(ran)
-        if ran and self.agrees and (ran[0].loader, ran[0].purpose) == ("v1", "plain"):
-            self._serve(ran[0])
         return (
             self._mismatch()
             or self._unrun()
@@ -207,19 +226,6 @@ class _Run:
         elif mixed and mixed.mismatch:
             self.rounds.append(mixed)
 
-    def _serve(self, plain: Round) -> None:
-        if self.options.master:
-            return
-        self.progress("running AFTER with TensorFlow's default optimisations")
-        served, is_inherited = run_served_round(self.before, self.after, plain, self.options)
-        if is_inherited:
-            self.unsure += (
-                f"neither model runs with TensorFlow's defaults: {failure.error or failure}"
-                for failure in list(served.failures.values())[:1]
-            )
-        elif served.mismatch:
-            self.rounds.append(served)
-
     def warnings(self) -> Iterator[str]:
         compared = {comparison.signature or "" for comparison in self.comparisons}
         for one in self.rounds:
@@ -255,20 +261,28 @@ class _Run:
                 return lost
         where = f"signature {trial.entry}, through {LOADER_NAMES[failed.loader]}: "
         reason = where + problem if trial.entry else problem
-        if failed.purpose == "served":
-            reason = f"with TensorFlow's default optimisations, {reason}"
         first = None
-        if (
-            failed.loader == "v1"
-            and failed.threads == 1
-            and comparison.problem is None
-            and failed.purpose != "served"
-        ):
+        if failed.threads == 1 and self._is_due_to_fusion(failed, trial):
+            reason = (
+                f"with TensorFlow's default optimisations, {reason}; with fusion off they agree"
+            )
+        elif failed.loader == "v1" and failed.threads == 1 and comparison.problem is None:
             self.progress("looking for the first tensor that differs")
             first = inner.first_difference(self.before, self.after, trial, self.options)
         return Verification(
             "different", reason, first_difference=first, saved_feed=self._save(trial)
         )
+
+    def _is_due_to_fusion(self, failed: Round, trial: Trial) -> bool:
+        failure = failed.failures.get(trial.entry)
+        if self.before.may_vary or (failure and not _only_as_served([failure.error])):
+            return False
+        old, new = (
+            replay(replace(side, as_served=False), failed.loader, [trial], self.options.timeout)
+            for side in (self.before, self.after)
+        )
+        found = gaps(answered(old), new, self.options.tolerance)
+        return bool(found) and not failing(found)
 
     def _unrun(self) -> Verification | None:
         compared = {comparison.signature or "" for comparison in self.comparisons}
@@ -332,7 +346,7 @@ class _Run:
 
     def _agreement(self) -> Verification:
         nans = dict(self._nans())
-        reasons = [*self.unsure, *narrowed_inputs(self.before.entries, self.after.entries)]
+        reasons = list(narrowed_inputs(self.before.entries, self.after.entries))
         if self.is_proved:
             self.notes += nans.values()
         else:
@@ -344,14 +358,23 @@ class _Run:
                 if mismatch := self._cluster_mismatch(name):
                     return mismatch
             reasons += [*unsure.values(), *self._ties(plain)]
-            reasons += disagreements(c for one in plain for c in one.comparisons)
+            reasons += disagreements(self.rounds)
+        loss = None
+        if self._is_rounded or (self.options.narrow and self.proof.status != "proved"):
+            loss = loss_of(self.rounds, generated=not self.options.feeds)
         if not (reasons or self.is_proved):
             self.progress("checking that the feeds exercised each difference")
             pair = self.before, self.after
             if doubt := unexercised(*pair, self.proof, self.answers(), self.options):
-                return Verification("weak", doubt.detail, _unreached=doubt)
-        reason = "; ".join(dict.fromkeys(reasons))
-        return Verification("weak", reason) if reason else Verification("equal")
+                return Verification("weak", doubt.detail, loss=loss, _unreached=doubt)
+        if reasons:
+            return Verification("weak", "; ".join(dict.fromkeys(reasons)), loss=loss)
+        return Verification("close" if self._is_rounded else "equal", loss=loss)
+
+    @property
+    def _is_rounded(self) -> bool:
+        is_claimed = any(one.claim == "rounding" for one in self.proof.differences)
+        return is_claimed or loses_precision(self.before, self.after)
 
     def _nans(self) -> Iterator[tuple[str, str]]:
         """Each entry that has outputs of nothing but NaN, and what to say of it."""

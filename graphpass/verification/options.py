@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,14 +24,15 @@ class VerifyOptions:
 
     `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
     seconds, for each load and each request. AFTER runs on the cluster at `master`, if that is
-    given. `narrow`, `unrounded`, `noise` and `by_column` are as in `Tolerance`. With `prove_only`
+    given. `narrow`, `unrounded` and `by_column` are as in `Tolerance`. With `prove_only`
     nothing is executed. `strict` asks the caller to treat "weak" as a failure. Without
     `keeps_checks`, the proof passes over assertions and prints. `is_audited` says that AFTER is
-    known to add no error of the audit.
+    known to add no error of the audit. With `mends_fusion`, BEFORE is known to be wrong as served,
+    so AFTER must answer as BEFORE does with fusion off.
     """
 
     selection: Selection = field(default_factory=Selection)
-    feed: FeedSource | None = None
+    feed: FeedSource | Iterable[FeedSource] | None = None
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     test_batches: tuple[int, ...] | None = None
     rtol: float | None = None
@@ -41,12 +42,12 @@ class VerifyOptions:
     master: str | None = None
     narrow: str | None = None
     unrounded: frozenset[tuple[str, str]] = frozenset()
-    noise: Mapping[tuple[str, str], float] = field(default_factory=dict)
     by_column: bool = False
     prove_only: bool = False
     strict: bool = False
     keeps_checks: bool = True
     is_audited: bool = False
+    mends_fusion: bool = False
 
     def __post_init__(self) -> None:
         for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
@@ -62,7 +63,10 @@ class VerifyOptions:
             raise OptionError("--shape needs the sizes to test with, none negative, such as x=4,8")
 
     @property
+    def feeds(self) -> tuple[FeedSource, ...]:
+        is_one = isinstance(self.feed, str | os.PathLike | Mapping)
+        return (self.feed,) if is_one else tuple(self.feed or ())  # type: ignore
+
+    @property
     def tolerance(self) -> Tolerance:
-        return Tolerance(
-            self.rtol, self.atol, self.narrow, self.unrounded, self.noise, by_column=self.by_column
-        )
+        return Tolerance(self.rtol, self.atol, self.narrow, self.unrounded, self.by_column)

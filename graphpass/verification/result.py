@@ -8,8 +8,8 @@ from graphpass.display import Displayed
 from graphpass.ir import Ref, Signature
 from graphpass.proof.result import Difference, Proof
 
-Verdict = Literal["equal", "weak", "different", "not-run"]
-Purpose = Literal["plain", "aimed", "served"]
+Verdict = Literal["equal", "close", "weak", "different", "not-run"]
+Purpose = Literal["plain", "aimed"]
 # The tensors that each signature is fed, and those that it returns.
 Ends = dict[str, tuple[tuple[Ref, ...], tuple[Ref, ...]]]
 
@@ -56,7 +56,7 @@ class Comparison:
     `feeds` counts the requests that both models were given, and `batches` their batch sizes.
     `problem` is set when AFTER gave no outputs to compare. With several `threads`, AFTER was sent
     its requests concurrently. The `purpose` is "aimed" for feeds that were made to tell these two
-    models apart, and "served" for a run with TensorFlow's default optimisations.
+    models apart.
     """
 
     tags: tuple[str, ...]
@@ -68,6 +68,20 @@ class Comparison:
     problem: str | None = None
     threads: int = 1
     purpose: Purpose = "plain"
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What a change of precision did to the answers: the worst of any output, over all feeds.
+
+    `top1_agreement` is the share of `rows` that keep their top class, if an output has classes.
+    `generated` says that the feeds were not the user's.
+    """
+
+    max_abs_error: float
+    top1_agreement: float | None
+    rows: int
+    generated: bool
 
 
 @dataclass(frozen=True)
@@ -94,8 +108,9 @@ class ClusterCheck:
 class Verification(Displayed):
     """The verdict on two models, and its evidence.
 
-    `reason` explains every verdict but "equal". `emulated` says that a TPU model was lowered and
-    run on the CPU. `saved_feed` is an .npz file that reproduces a mismatch. `tolerance` states
+    `reason` explains every verdict but "equal" and "close", and `loss` a change of precision.
+    `emulated` says that a TPU model was lowered and run on the CPU.
+    `saved_feed` is an .npz file that reproduces a mismatch. `tolerance` states
     the wider one that applies where only AFTER computes in bfloat16, and is otherwise None.
     `proof` says whether the models are equal for all inputs, and `feeds` on how many they ran.
     """
@@ -111,6 +126,7 @@ class Verification(Displayed):
     tolerance: str | None = None
     proof: Proof | None = None
     feeds: int = 0
+    loss: Loss | None = None
     # Where it is BEFORE that cannot run: `reason` without its subject.
     _before_failure: str | None = field(default=None, repr=False, compare=False)
     _is_damaged: bool = field(default=False, repr=False, compare=False)

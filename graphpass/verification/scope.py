@@ -1,9 +1,13 @@
 """What a proof leaves to be run: the chosen signatures, and the others that it does not cover."""
 
 from dataclasses import replace
+from typing import Any
 
+from graphpass.ir import Ref
 from graphpass.proof.prove import Side, prove
 from graphpass.proof.result import Difference, Proof
+from graphpass.runtime import Array, ChildError
+from graphpass.runtime.evaluation import evaluated
 from graphpass.verification.feeds.ports import entry_of
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running.subject import (
@@ -21,8 +25,20 @@ def proof_of(
         Side(side.model, side.meta, tuple(entry.signature for entry in side.entries.values()))
         for side in (before, after)
     )
+
+    def evaluate(*graph: Any) -> dict[Ref, Array]:
+        producer = before.meta.graph_source.versions.producer
+        try:
+            return evaluated(*graph, producer=producer, timeout=options.timeout)
+        except ChildError:
+            return {}
+
     return prove(
-        *sides, checks=options.keeps_checks, audited=options.is_audited and wired, wired=wired
+        *sides,
+        checks=options.keeps_checks,
+        audited=options.is_audited and wired,
+        wired=wired,
+        evaluate=None if options.prove_only else evaluate,
     )
 
 

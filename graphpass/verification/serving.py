@@ -8,7 +8,6 @@ from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, Severity, Stage
 from graphpass.errors import GraphpassError
 from graphpass.runtime import Cause, ChildError
-from graphpass.schema.families import ENTER_OPS
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.judging.weakness import nan_outputs
@@ -32,18 +31,18 @@ def serving_failures(audited: AuditedGraph, options: VerifyOptions) -> list[tupl
     signatures = tuple(audited.signatures.values())
     if not signatures and model.kind != "savedmodel":
         signatures = select_signatures(model, meta, options.selection)
-    subject = replace(subject_of(model, meta, signatures), as_served=True)
+    subject = subject_of(model, meta, signatures)
     if model.kind == "savedmodel":
         # A server runs the init op, and no other initialiser.
         subject = replace(subject, initializers=())
     if not options.trust:
         require_harmless(subject)
-    fitted = given.fitted(subject.entries.values(), options)
+    makers = given.makers(meta, subject.entries.values(), options)
     subject = subject if audited.target == "cpu" else runnable(subject)
     try:
         with loaded(subject, "v1", options.timeout) as server:
-            makers = (FeedMaker(subject.meta, *each) for each in fitted)
-            hits = [hit for maker in makers for hit in _requests(server, maker, options)]
+            own = (replace(maker, meta=subject.meta) for maker in makers)
+            hits = [hit for maker in own for hit in _requests(server, maker, options)]
     except ChildError as error:
         if error.cause is Cause.NOT_STARTED:
             raise GraphpassError(f"{model.label} was not run: {error}") from error
@@ -58,9 +57,6 @@ def _requests(server: Loaded, maker: FeedMaker, options: VerifyOptions) -> Itera
         if absent := [str(ref) for ref in named if ref.node not in nodes]:
             server.runner.run({}, absent)
         found = find_trials(server, maker, options.test_batches or _BATCHES, few=True)
-        if any(node.op in ENTER_OPS for node in nodes.values()):
-            # Unlike the callable above, a plain run refuses an output that a loop sets twice.
-            server.trace(entry.name, next(iter(found.answers)).feed)
     except ChildError as error:
         severity: Severity = "error"
         fix = ""

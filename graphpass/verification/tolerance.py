@@ -1,7 +1,6 @@
 """How far apart two models' outputs may be."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 # Some hundreds of roundings in the wide types, a few in the narrow ones. Other types are exact.
 RTOL = {
@@ -30,8 +29,7 @@ class Tolerance:
     """Elements pass when |after - before| <= atol + rtol * |before|. None picks the default.
 
     `narrow` names the 16-bit type that the models round to differently, if any. The `unrounded`
-    outputs, by entry and key, owe nothing to that and keep the ordinary tolerance. `noise` has
-    the least default atol of the outputs that amplify rounding; `of_output` puts it in `floor`.
+    outputs, by entry and key, owe nothing to that and keep the ordinary tolerance.
     With `by_column`, the default atol of a column or channel follows that column's own size.
     """
 
@@ -39,13 +37,15 @@ class Tolerance:
     atol: float | None = None
     narrow: str | None = None
     unrounded: frozenset[tuple[str, str]] = frozenset()
-    noise: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    floor: float = 0.0
     by_column: bool = False
 
     def of_output(self, entry: str, key: str) -> "Tolerance":
-        narrow = None if (entry, key) in self.unrounded else self.narrow
-        return replace(self, narrow=narrow, floor=self.noise.get((entry, key), 0.0))
+        return replace(self, narrow=None) if (entry, key) in self.unrounded else self
+
+    @property
+    def default(self) -> "Tolerance":
+        """For asking how BEFORE behaves. With the user's own, a tighter one could excuse more."""
+        return replace(self, rtol=None, atol=None)
 
     def __str__(self) -> str:
         if not self.narrow:

@@ -53,13 +53,14 @@ def with_warmup(
     """
     subject, kept, notes = sides.selected(model, options.selection), _existing(model), []
     makers = []
-    for entry, shapes, feed in given.fitted(subject.entries.values(), options):
+    for maker in given.makers(subject.meta, subject.entries.values(), options):
+        entry = maker.entry
         if any(info.encoding != "dense" for info in entry.signature.inputs.values()):
             notes.append(f"{entry.label} is not warmed up, as Predict takes no composite input")
         elif subject.writing_outputs[entry.name]:
             notes.append(f"{entry.label} is not warmed up, as that would change the model's state")
         elif entry.outputs:
-            makers.append(FeedMaker(subject.meta, entry, shapes, feed))
+            makers.append(maker)
     if runs and not options.trust:
         require_harmless(subject)
     records: list[Message] = []

@@ -35,7 +35,7 @@ def test_products_are_narrow_and_sensitive_ops_are_not(tf):
     assert result.plan.clusters[0].saved_bytes == 2 * (3 * 16 + 16 + 16 * 5)
     found = result.verification
     (output,) = found.comparisons[0].outputs
-    assert (found.verdict, output.dtype, output.top1_agreement) == ("equal", "float32", 1.0)
+    assert (found.verdict, output.dtype, output.top1_agreement) == ("close", "float32", 1.0)
     assert output.max_abs_error > 1e-4
     assert "rtol 0.02" in found.tolerance
 
@@ -66,7 +66,7 @@ def test_the_wider_tolerance_still_catches_a_wrong_model(tf):
     other = rows(tf, lambda x: x @ (KERNEL * 1.15))
     after = graphpass.convert(other, bfloat16=True, verify=False).model
     assert graphpass.verify(before, after).verdict == "different"
-    assert graphpass.verify(other, after).verdict == "equal"
+    assert graphpass.verify(other, after).verdict == "close"
     assert graphpass.verify(other, after, rtol=1e-4).verdict == "different"
 
 
@@ -96,7 +96,7 @@ def test_variables_are_cast_by_the_first_request_alone(tf, tmp_path, form):
     spec = tf.TensorSpec([None], tf.int32, "ids")
     source = save_module(tf, tmp_path / "m", [table, kernel], serve=(serve, spec))
     result = graphpass.convert(source, bfloat16=True, **form)
-    assert result.verification.verdict == "equal"
+    assert result.verification.verdict == "close"
     assert result.plan.clusters[0].saved_bytes == 2 * (9 * 16 + 16 * 16)
     assert {finding.code for finding in result.audit.findings} <= {"TPU016", "TGT003"}
     plain = result.model if "target" in form else graphpass.lower(result.model).model
@@ -123,7 +123,7 @@ def test_a_loop_body_is_narrowed_in_a_copy(tf):
     before = rows(tf, build)
     result = graphpass.convert(before, bfloat16=True, outputs="y0:0")
     assert any(" > " in name for name in result.plan.clusters[0].bfloat16)
-    assert result.verification.verdict == "equal"
+    assert result.verification.verdict == "close"
     feed = {"x:0": weights(4, 3)}
     (new,), (old,) = (run_graph(tf, g, ["y0:0"], feed) for g in (on_cpu(result.model), before))
     assert 1e-5 < np.abs(new - old).max() < 0.05
@@ -145,5 +145,5 @@ def test_a_mixed_precision_model_gets_a_wider_tolerance(tf, dtype, replicas):
         return tf.cast(hidden, tf.float32) @ weights(16, 4)
 
     found = graphpass.convert(rows(tf, build), replicas=replicas).verification
-    assert found.verdict == "equal"
+    assert found.verdict == "close"
     assert found.tolerance.startswith(f"for {dtype}")

@@ -66,10 +66,10 @@ def test_stripped_checks_are_an_assumption_of_the_proof(tf, tmp_path):
 
 def test_strict_refuses_a_weak_verdict(tf, tmp_path):
     def dead(x):
-        return tf.nn.relu(-tf.abs(x @ (tf.constant(weights(64, 64)) * 2.0)) - 1)
+        return tf.nn.relu(-tf.abs(x @ tf.constant(weights(64, 64))) - 1)
 
     model = written(tf, tmp_path / "a.pb", dead)
-    words = "transform", model, "-p", "fold-constants", "-o", tmp_path / "b.pb"
+    words = "convert", model, "--bfloat16", "-o", tmp_path / "b.pb"
     refused = run(*words, "--strict")
     assert (refused.exit_code, "weak" in refused.stderr) == (1, True)
     assert run(*words).exit_code == 0

@@ -1,5 +1,7 @@
 """What a proof spares, and what "equal" takes where there is none."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ def test_a_proof_needs_fewer_feeds(tf):
     before = rows(tf, lambda x: x * 2)
     proved, tested = verify(before), verify(before, rows(tf, lambda x: x + x))
     assert (proved.proof.status, tested.proof.status) == ("proved", "not-proved")
-    assert proved.feeds == 2 < tested.feeds
+    assert proved.feeds == 3 < tested.feeds
     assert verification_text(proved).startswith("verdict: equal, proved for all inputs\n")
     assert verification_text(tested).startswith(f"verdict: equal, tested on {tested.feeds} feeds\n")
 
@@ -92,7 +94,7 @@ def test_a_harmless_change_hides_nothing_that_comes_before_it(tf, dtype, pair, o
     )
     result = verify(before, after, outputs=("y0",))
     assert result.verdict == ("weak" if op else "equal")
-    assert not op or f"({op}) in this form" in result.reason
+    assert not op or re.search(rf"in this form, at \S+ \({op}\)", result.reason)
 
 
 def test_many_folds_are_not_too_many_places(tf):

@@ -25,7 +25,6 @@ def load(program: Program, timeout: float) -> Any:
     """A session in which the program is restored and initialised."""
     libraries.load(program.op_libraries)
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"CPU": program.cpus})
-    # Fusion depends on where function boundaries fall, so it would round two equal models apart.
     rewrites = config.graph_options.rewrite_options
     if not program.as_served:
         rewrites.remapping = rewrites.OFF
@@ -49,7 +48,7 @@ def load(program: Program, timeout: float) -> Any:
 
 
 def run(
-    session: Any, feed: Mapping[str, Value], fetches: Sequence[str], *, as_served: bool = False
+    session: Any, feed: Mapping[str, Value], fetches: Sequence[str], *, as_served: bool
 ) -> dict[str, Value]:
     """Fetch tensors by name, leaving out handles, which hold no data."""
     tensors = {name: session.graph.get_tensor_by_name(name) for name in fetches}
@@ -60,7 +59,7 @@ def run(
         if expected != value.dtype:
             raise TypeError(f"{name} takes {expected}, not {value.dtype}")
     arrays = {name: to_array(value) for name, value in feed.items()}
-    if as_served and tensors:
+    if as_served and not tensors.keys().isdisjoint(feed):
         # `Session.run` answers a fetch of a fed tensor itself, which the C++ session refuses.
         fetched = _callable(session, tuple(arrays), tuple(tensors))(*arrays.values())
         results = dict(zip(tensors, fetched, strict=True))

@@ -12,7 +12,9 @@ from typing import TypeVar
 import numpy as np
 
 from graphpass.errors import OptionError
+from graphpass.ir import MetaGraph
 from graphpass.runtime import Array, Value
+from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.feeds.ports import Entry, Feed, Port, numpy_dtype
 from graphpass.verification.options import FeedSource, VerifyOptions
 from graphpass.wording import listed, printable, shape_text
@@ -23,10 +25,8 @@ _T = TypeVar("_T")
 _LENGTHS = ".lengths"
 
 
-def read_feed(source: FeedSource | None) -> dict[str, Array]:
+def read_feed(source: FeedSource) -> dict[str, Array]:
     """The arrays of an .npz file, which is never unpickled, or of a mapping."""
-    if source is None:
-        return {}
     if isinstance(source, Mapping):
         return {key: _as_array(key, value) for key, value in source.items()}
     label = f"--feed {printable(source)}"
@@ -81,14 +81,15 @@ def saved(feed: Feed) -> str | None:
     return None
 
 
-def fitted(
-    entries: Iterable[Entry], options: VerifyOptions
-) -> list[tuple[Entry, dict[str, tuple[int, ...]], Feed]]:
-    """Each entry, with the user's shapes and arrays for it. Raises `OptionError`."""
-    arrays, entries = read_feed(options.feed), list(entries)
-    _require_known("--feed", arrays, entries)
+def makers(meta: MetaGraph, entries: Iterable[Entry], options: VerifyOptions) -> list[FeedMaker]:
+    """One for each entry, with the user's shapes and arrays for it. Raises `OptionError`."""
+    given, entries, found = list(map(read_feed, options.feeds)), list(entries), []
+    _require_known("--feed", (name for arrays in given for name in arrays), entries)
     _require_known("--shape", options.shapes, entries)
-    return [(e, fit_shapes(e, options.shapes), fit_feed(e, arrays)) for e in entries]
+    for entry in entries:
+        first, *further = list(filter(None, (fit_feed(entry, arrays) for arrays in given))) or [{}]
+        found.append(FeedMaker(meta, entry, fit_shapes(entry, options.shapes), first, (*further,)))
+    return found
 
 
 def _require_known(flag: str, names: Iterable[str], entries: Sequence[Entry]) -> None:

@@ -69,12 +69,16 @@ class Recipe:
 
 @dataclass(frozen=True)
 class FeedMaker:
-    """Makes feeds for one entry. `shapes` and `fixed` hold what the user gave, by key."""
+    """Makes feeds for one entry. `shapes` and `fixed` hold what the user gave, by key.
+
+    `further` are the user's other feeds, each of which takes the place of `fixed` in turn.
+    """
 
     meta: MetaGraph
     entry: Entry
     shapes: Mapping[str, tuple[int, ...]]
     fixed: Feed
+    further: tuple[Feed, ...] = ()
 
     @cached_property
     def hints(self) -> Mapping[str, Hints]:

@@ -23,7 +23,7 @@ def allowing_for_rounding(
     """
     regroups = _regroups(after.meta) and not _regroups(before.meta)
     moves = regroups or (uses_tpu(after.meta) and not uses_tpu(before.meta))
-    if _multiplies_in(after, BFLOAT16) and (moves or not _multiplies_in(before, BFLOAT16)):
+    if loses_precision(before, after) or (moves and _multiplies_in(after, BFLOAT16)):
         options = replace(options, narrow=options.narrow or "bfloat16")
     elif regroups and _multiplies_in(after, FLOAT16) and _multiplies_in(before, FLOAT16):
         options = _for_float16(options, "float16")
@@ -31,6 +31,10 @@ def allowing_for_rounding(
     if not options.narrow or any(before.writing_outputs.values()):
         return options
     return replace(options, unrounded=frozenset(_unrounded(before) & _unrounded(after)))
+
+
+def loses_precision(before: SelectedModel, after: SelectedModel) -> bool:
+    return _multiplies_in(after, BFLOAT16) and not _multiplies_in(before, BFLOAT16)
 
 
 def as_precise_as(before: MetaGraph, options: VerifyOptions) -> VerifyOptions:

@@ -20,7 +20,6 @@ from graphpass.verification.judging.answers import (
     summary,
 )
 from graphpass.verification.judging.chance import beyond_chance
-from graphpass.verification.judging.noise import rounding_noise
 from graphpass.verification.judging.slack import rounding_slack, unjudged_shares
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import Comparison, Purpose
@@ -50,7 +49,7 @@ class Round:
     agree_when_seeded: bool = False
     expected: Mapping[Trial, Feed] = field(default_factory=dict)
     threads: int = 1
-    noise: Mapping[Output, float] = field(default_factory=dict)
+    gaps: Mapping[Output, Mapping[Trial, Gap]] = field(default_factory=dict)
     purpose: Purpose = "plain"
     ties: Mapping[Output, float] = field(default_factory=dict)
     rounded: set[Output] = field(default_factory=set)
@@ -107,12 +106,6 @@ def judged(
     loader = result.loader
     new = replay(after, loader, old, options.timeout)
     found = gaps(old, new, options.tolerance)
-    # The simulated host's kernels are XLA's, which round otherwise than TensorFlow's.
-    if failing(found) and after.host and options.rtol is None:
-        noise = rounding_noise(before, loader, old, options.timeout)
-        result.noise = {output: noise[output] for output in failing(found) & noise.keys()}
-        options = replace(options, noise=result.noise)
-        found = gaps(old, new, options.tolerance)
     noisy: dict[Output, dict[Trial, Gap]] = {}
     if failing(found) and (before.may_vary or before.host):
 
@@ -122,11 +115,11 @@ def judged(
         # The first answers may come from state that rejected feeds changed, so take fresh ones.
         old |= ask(old)
         again = replay(before, loader, old, options.timeout)
-        result.unrepeatable = failing(gaps(old, again, options.tolerance))
+        result.unrepeatable = failing(gaps(old, again, options.tolerance.default))
         noisy = beyond_chance(old, answered(again), answered(new), result.unrepeatable, ask)
         new = forms_only(old, new, result.unrepeatable)
         found = gaps(old, new, options.tolerance)
-    if failing(found) and options.by_column:
+    if failing(found):
         is_aimed = result.purpose == "aimed"
         slack = rounding_slack(before, loader, old, found, options, is_aimed=is_aimed)
         suspects, found = failing(found), gaps(old, new, options.tolerance, slack)
@@ -145,7 +138,6 @@ def run_concurrent_round(
 ) -> Round:
     """Send AFTER the trials of an earlier round again, all at once, so that they share batches."""
     result = Round(earlier.loader, threads=THREADS)
-    options = replace(options, noise=earlier.noise)
     unsteady = {name for name, _ in earlier.unrepeatable}
     groups: dict[object, dict[Trial, Feed]] = {}
     for trial, answer in earlier.expected.items():
@@ -166,8 +158,17 @@ def run_concurrent_round(
                 new.update(zip(trials, answers, strict=True))
     except ChildError as error:
         new = dict.fromkeys(old, Failure("fails under concurrent requests", error)) | new
-    found = gaps(old, new, options.tolerance)
-    if failing(found) and options.by_column:
+    return _judged_together(result, before, old, new, options)
+
+
+def _judged_together(
+    result: Round,
+    before: SelectedModel,
+    old: Mapping[Trial, Feed],
+    new: Answers,
+    options: VerifyOptions,
+) -> Round:
+    if failing(found := gaps(old, new, options.tolerance)):
         slack = rounding_slack(before, result.loader, old, found, options, is_aimed=False)
         found = gaps(old, new, options.tolerance, slack)
     return concluded(result, before, old, new, found)
@@ -191,11 +192,7 @@ def run_mixed_round(
             new = dict(zip(old, answers, strict=True))
         except ChildError as error:
             new = dict.fromkeys(old, Failure("fails when requests of other sizes meet", error))
-        found = gaps(old, new, options.tolerance)
-        if failing(found):
-            slack = rounding_slack(before, earlier.loader, old, found, options, is_aimed=False)
-            found = gaps(old, new, options.tolerance, slack)
-        return concluded(Round(earlier.loader, threads=THREADS), before, old, new, found)
+        return _judged_together(Round(earlier.loader, threads=THREADS), before, old, new, options)
     return None
 
 
@@ -207,7 +204,7 @@ def concluded(
     found: Mapping[Output, Mapping[Trial, Gap]],
 ) -> Round:
     """`result` with its comparisons and its first mismatch."""
-    result.expected = old
+    result.expected, result.gaps = old, found
     for trial in old:
         if isinstance(failure := new[trial], Failure):
             result.failures.setdefault(trial.entry, failure)
@@ -274,7 +271,7 @@ def _seeded_gaps(
         return {}
     before, after = before.with_meta(metas[0]), after.with_meta(metas[1])
     old, again, new = (replay(s, loader, trials, options.timeout) for s in (before, before, after))
-    unstable = failing(gaps(answered(old), again, options.tolerance))
+    unstable = failing(gaps(answered(old), again, options.tolerance.default))
     found = gaps(answered(old), new, options.tolerance)
     return {output: own for output, own in found.items() if output not in unstable}
 

@@ -27,7 +27,7 @@ _SELECTING = ("TopK", "ApproxTopK", "NonMaxSuppression", "CombinedNonMax", "ArgM
 _SUMMING = frozenset(
     ("Add", "AddV2", "AddN", "Sub", "BiasAdd", "Sum", "Mean", "Cumsum", "Softmax", "LogSoftmax")
 )
-_BITS = {dtypes.FLOAT64: 52, dtypes.FLOAT32: 23, dtypes.FLOAT16: 10, dtypes.BFLOAT16: 7}
+_BITS = {dtype: bits - 1 for dtype, bits in dtypes.PRECISION.items()}
 # Each operand moves by up to this many units of its last place.
 _WIDE_UNITS = 4
 _NARROW_UNITS = 1
@@ -50,7 +50,7 @@ def rounding_slack(
     On plain feeds it has a limit, except behind a selection such as top-k, where a row that a
     near tie can change is not judged. An aimed feed may be one that no two kernels agree on.
     """
-    if options.atol is not None or options.rtol == 0:
+    if options.atol is not None or options.rtol == 0 or before.host:
         return {}
     selected = _behind_selections(before)
     suspects = {
@@ -66,10 +66,11 @@ def rounding_slack(
             # The models differ whatever the slack is, so it is not worth a run.
             return {}
     runs = _RUNS_FOR_TIES if selected else _RUNS
-    trials = list(dict.fromkeys(trial for trial, _ in suspects))
+    # A trial must get the same draws whichever others are suspect, as the tolerance decides that.
+    trials = list(old)[: 1 + max(list(old).index(trial) for trial, _ in suspects)]
     if any(before.writing_outputs.values()):
         trials, runs = list(old), 1
-    copies = {replace(trial): trial for _ in range(runs) for trial in trials}
+    copies = {replace(trial): trial for trial in trials for _ in range(runs)}
     jittered = before.with_meta(_jittered(before.meta, options.tolerance))
     answers = answered(replay(jittered, loader, copies, options.timeout))
     slack = {}

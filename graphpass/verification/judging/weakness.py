@@ -1,6 +1,6 @@
 """Reasons why agreeing outputs may prove little."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -13,10 +13,9 @@ from graphpass.runtime import Value
 from graphpass.verification.compare import is_inexact, varies
 from graphpass.verification.feeds.ports import Entry, Feed
 from graphpass.verification.judging.rounds import Round, Trials
-from graphpass.verification.result import Comparison
 from graphpass.verification.running.search import Accepted, Trial
 from graphpass.verification.running.subject import SelectedModel
-from graphpass.verification.tolerance import BFLOAT16_AGREEMENT, Tolerance
+from graphpass.verification.tolerance import Tolerance
 from graphpass.wording import listed, shape_text
 
 
@@ -82,18 +81,6 @@ def nan_outputs(answers: Mapping[Trial, Feed]) -> Iterator[tuple[Trial, list[str
         ]
         if keys:
             yield trial, keys
-
-
-def disagreements(comparisons: Iterable[Comparison]) -> Iterator[str]:
-    """Say which outputs passed although rounding changed what a caller would decide by."""
-    for output in (output for comparison in comparisons for output in comparison.outputs):
-        share = output.top1_agreement
-        if output.status != "equal" or share is None:
-            continue
-        if output.max_abs_error is None:
-            yield f"output {output.name} agrees in only {share:.1%} of its elements"
-        elif share < BFLOAT16_AGREEMENT:
-            yield f"output {output.name} keeps its largest element in only {share:.1%} of its rows"
 
 
 def narrowed_inputs(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> Iterator[str]:

@@ -25,7 +25,7 @@ _MAX_KEYS = 2**21
 Items = set[tuple[Any, Any]]
 
 
-def stored_array(subject: SelectedModel, node: Node) -> Array | None:
+def _stored_array(subject: SelectedModel, node: Node) -> Array | None:
     """The value of a constant, or of a top-level variable after loading, if it can be read."""
     if (tensor := constant_tensor(node)) is not None:
         return constant_array(tensor)
@@ -72,7 +72,7 @@ def _gathered(subject: SelectedModel) -> list[Array]:
         for frame, node in running(subject)
         if has(node.op, Trait.GATHERS) and node.inputs
     )
-    arrays: Iterator[Array | None] = (stored_array(subject, node) for node in weights)
+    arrays: Iterator[Array | None] = (_stored_array(subject, node) for node in weights)
     return [array for array in arrays if array is not None and array.ndim and array.size]
 
 

@@ -68,7 +68,7 @@ def read_on_each(
 ) -> Iterator[dict[Tensor, Value]]:
     """`read_tensors` for several trials of one entry, with one load."""
     meta, refs = _exposed(subject.meta, tensors)
-    with loaded(subject.with_meta(meta), "v1", timeout) as model:
+    with loaded(replace(subject.with_meta(meta), as_served=False), "v1", timeout) as model:
         for trial in trials:
             values = model.fetch(trial.entry, trial.feed, [str(ref) for ref in refs.values()])
             yield {tensor: values[str(ref)] for tensor, ref in refs.items()}

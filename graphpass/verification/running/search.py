@@ -15,6 +15,7 @@ from graphpass.verification.feeds.maker import FeedMaker, FeedTooLargeError, Rec
 from graphpass.verification.feeds.ports import Feed, numpy_dtype
 from graphpass.verification.feeds.recipes import Recipes
 from graphpass.verification.feeds.samples import Spread
+from graphpass.verification.feeds.twists import Twist
 from graphpass.verification.running.subject import Loaded
 from graphpass.wording import printable
 
@@ -24,8 +25,10 @@ _MAX_SECONDS_WASTED = 60
 _MAX_PARTIAL_RECIPES = 3
 _MAX_LOSSES = 2
 _MAX_WORDS = 4096
+# Only small values show a fused kernel that takes another epsilon than the graph has.
+_SMALL = Twist(scale=1e-2)
 # No other feed would help with these.
-_HOPELESS = (Cause.CANNOT_RUN, Cause.UNKNOWN_OP, Cause.NOT_SIMULATED)
+_HOPELESS = (Cause.CANNOT_RUN, Cause.UNKNOWN_OP, Cause.NOT_SIMULATED, Cause.ONLY_AS_SERVED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +63,16 @@ def find_trials(
     few: bool = False,
     lengths: tuple[int, ...] = (),
 ) -> Accepted:
-    """The trials for one entry; with `few`, one for each batch size.
+    """The trials for one entry; with `few`, one for each batch size and one of small values.
 
     There is one more for each of the `lengths` that BEFORE accepts as its open sizes.
 
     Raises `ChildError` when BEFORE accepts none.
     """
+    if maker.further:
+        makers = (replace(maker, fixed=feed, further=()) for feed in (maker.fixed, *maker.further))
+        each = [find_trials(before, one, batches, few=few, lengths=lengths) for one in makers]
+        return replace(each[0], answers={t: a for one in each for t, a in one.answers.items()})
     entry = maker.entry
     for key, port in entry.inputs.items():
         if numpy_dtype(port.dtype) is None:
@@ -79,7 +86,7 @@ def find_trials(
     if few:
         plan = [(batch, "signed") for batch in dict(plan)]
     search = _Search(before, maker, words, plan)
-    return search.with_lengths(search.best(), lengths)
+    return search.with_more(search.best(), lengths, small=few)
 
 
 def _given_trial(before: Loaded, maker: FeedMaker) -> Accepted:
@@ -154,15 +161,18 @@ class _Search:
             return max(partial, key=lambda found: len(found.answers))
         raise self._errors[0]
 
-    def with_lengths(self, found: Accepted, lengths: tuple[int, ...]) -> Accepted:
-        answers, batch = dict(found.answers), min((t.batch or 1) for t in found.answers)
-        is_open = any(None in (shape or ())[1:] for shape in self._maker.open_shapes.values())
-        for length in lengths if found.recipe and is_open else ():
-            recipe = replace(found.recipe or Recipe(), size=length)
+    def with_more(self, found: Accepted, lengths: tuple[int, ...], *, small: bool) -> Accepted:
+        answers, first, maker = dict(found.answers), next(iter(found.answers)), self._maker
+        shapes, recipe = maker.open_shapes, found.recipe or Recipe()
+        is_open = any(None in (shape or ())[1:] for shape in shapes.values())
+        more = [(replace(recipe, size=n), n, Twist()) for n in lengths if is_open]
+        if small and any("float" in maker.entry.inputs[key].dtype for key in shapes):
+            more.append((recipe, 0, _SMALL))
+        for own, seed, twist in more:
             with contextlib.suppress(FeedTooLargeError):
-                feed = self._maker.make(recipe, batch, "signed", length, self._words)
+                feed = maker.make(own, first.batch or 1, "signed", seed, self._words, twist)
                 if (answer := self._ask(feed)) is not None:
-                    answers[Trial(self._maker.entry.name, feed, batch)] = answer
+                    answers[replace(first, feed=feed)] = answer
         return replace(found, answers=answers)
 
     def _is_futile(self) -> bool:

@@ -57,7 +57,7 @@ class SelectedModel:
     master: str | None = None
     host: TpuHost | None = None
     folder: Path | None = None
-    as_served: bool = False
+    as_served: bool = True
 
     @property
     def meta(self) -> MetaGraph:

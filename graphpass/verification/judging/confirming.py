@@ -1,0 +1,69 @@
+"""The few requests that confirm a proof, as some optimisations of TensorFlow change results."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from graphpass.background import started
+from graphpass.runtime import ChildError, Loader
+from graphpass.verification.feeds.ports import Feed
+from graphpass.verification.judging.answers import gaps, replay
+from graphpass.verification.judging.rounds import (
+    Round,
+    Trials,
+    concluded,
+    judged,
+    reference,
+    run_round,
+)
+from graphpass.verification.options import VerifyOptions
+from graphpass.verification.running.search import Trial
+from graphpass.verification.running.subject import SelectedModel, loaded
+
+
+def run_proved_rounds(
+    before: SelectedModel,
+    after: SelectedModel,
+    loaders: Sequence[Loader],
+    trials: Trials,
+    options: VerifyOptions,
+    *,
+    overlaps: bool,
+) -> list[Round]:
+    """The least that shows that a proved AFTER loads and answers. BEFORE is loaded only once.
+
+    Where that does not settle it, the loader gets an ordinary round.
+    """
+    first = Round("v1")
+    expected: Future[dict[Trial, Feed]] = Future()
+
+    def requests() -> Iterator[Trial]:
+        yield from expected.result()
+
+    answers = {
+        loader: started(
+            partial(replay, after, loader, requests(), options.timeout),
+            now=overlaps,
+        )
+        for loader in loaders
+    }
+    old: dict[Trial, Feed] = {}
+    try:
+        with loaded(before, "v1", options.timeout) as model:
+            old = reference(model, trials, options, first.skipped)
+    except ChildError as error:
+        first.skipped = dict.fromkeys(trials.makers, error)
+    finally:
+        expected.set_result(old)
+        trials.found.set()
+    rounds = []
+    for loader in loaders:
+        new = answers[loader]() if old else {}
+        one = concluded(Round(loader), before, old, new, gaps(old, new, options.tolerance))
+        if one.mismatch is None and not first.skipped:
+            rounds.append(one)
+        elif loader == "v1":
+            rounds.append(judged(first, before, after, dict(old), options) if old else first)
+        else:
+            rounds.append(run_round(before, after, loader, trials, options))
+    return rounds
