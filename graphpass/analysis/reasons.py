@@ -48,6 +48,7 @@ class Cause(StrEnum):
     OUTSIDE_BATCH = "outside-batch", "runs for each request, outside the shared batch"
     CHECKED = "checked", "leads to a check of the request, which the host makes first"
     BATCH_SIZE = "batch-size", "computes the size of the whole batch for the host"
+    LENGTH_BUCKET = "length-bucket", "pads a request to its bucket, or cuts a result back"
     KEPT_ON_HOST = "kept-on-host", "matches --keep-on-host"
     OUTSIDE_FUNCTION = "outside-function", "is outside the functions named by --function"
     NO_INPUT = "no-input", "depends on no input, and no cluster needs it"
@@ -57,7 +58,7 @@ class Cause(StrEnum):
 
 
 # These nodes do no work, so they explain no poor plan.
-GIVEN = (Cause.INPUT, Cause.CAPTURED, Cause.NO_INPUT, Cause.VARIABLE)
+GIVEN = (Cause.INPUT, Cause.CAPTURED, Cause.LENGTH_BUCKET, Cause.NO_INPUT, Cause.VARIABLE)
 
 
 class Reason(NamedTuple):

@@ -27,7 +27,9 @@ _GPU = re.compile(r"(^|/)(device:)?(xla_)?gpu(:|/|$)", re.IGNORECASE)
 
 def apply_conversion(prepared: PreparedConversion) -> Model:
     calls, old = _Calls(prepared), prepared.meta
-    meta = outline_clusters(old, prepared.signatures, prepared.placements, prepared.names, calls)
+    # A padded site is written even if it has no cluster.
+    meta = old.with_graphs(p.site.graph for p in prepared.placements if p.is_padded)
+    meta = outline_clusters(meta, prepared.signatures, prepared.placements, prepared.names, calls)
     if has_compiled_calls(old):
         on_tpu = prepared.options.target == "tpu"
         meta = with_compilation_settled(
@@ -36,10 +38,6 @@ def apply_conversion(prepared: PreparedConversion) -> Model:
     if calls.mirrors:
         writers = variable_writers(old, serving_nodes(old, prepared.signatures))
         meta = with_forgetting(meta, calls.mirrors, writers, list(exported_writers(meta)))
-    if prepared.paddings:
-        from graphpass.conversion.pad_sites import with_sites_padded
-
-        meta = with_sites_padded(meta, prepared.paddings)
     if prepared.options.target == "tpu":
         meta = _without_gpu_pins(meta)
     else:

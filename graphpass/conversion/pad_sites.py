@@ -1,69 +1,79 @@
-"""Planning and applying --length-buckets, for each site that requests enter."""
+"""--length-buckets, for each site that requests enter. Clusters are found in the padded site."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-from graphpass.analysis.padding import Guard, NotPaddable, Padding, Wishes, analyse_padding
-from graphpass.analysis.sites import Site
+from graphpass.analysis.padding import NotPaddable, Padding, Wishes, analyse_padding
+from graphpass.analysis.sites import Site, find_sites
 from graphpass.conversion.convert_options import ConvertOptions
-from graphpass.conversion.forms.length_buckets import with_outputs_copied, with_padding
+from graphpass.conversion.forms.length_buckets import with_padding
 from graphpass.errors import OptionError
-from graphpass.ir import MetaGraph, Signature
+from graphpass.ir import Graph, MetaGraph, Signature
 from graphpass.ir.edit import Names
-from graphpass.planning.placement import Placement
+from graphpass.planning.placement import Target
 from graphpass.schema import dtypes
 from graphpass.wording import listed, printable
 
 
-class PaddedSites(NamedTuple):
-    paddings: Mapping[Site, Padding]
-    notes: list[str]
+@dataclass(frozen=True)
+class PaddedSites:
+    """`graphs` replace those of the sites, and call the `functions`.
+
+    `buckets` are those in use, as none is longer than a model's table of positions.
+    """
+
+    graphs: Mapping[str, Graph]
+    functions: Sequence[Graph]
+    buckets: tuple[int, ...]
+    notes: Sequence[str]
     refusal: str | None
+
+    def padded(self, site: Site) -> Site:
+        """A new node runs for the requests, and within the functions, of those that it serves."""
+        if (graph := self.graphs.get(site.graph.name)) is None:
+            return site
+        demands, stacks = dict(site.demands), dict(site.stacks)
+        for name in reversed(graph.order):
+            if name not in site.graph.nodes:
+                for user in filter(demands.__contains__, graph.consumers[name]):
+                    demands[name] = demands.get(name, 0) | demands[user]
+                    stacks[name] = stacks.get(name) or stacks.get(user, ())
+        fetched = tuple(result.ref for result in graph.results) if graph.name else site.fetched
+        return replace(site, graph=graph, demands=demands, stacks=stacks, fetched=fetched)
 
 
 def plan_padding(
-    meta: MetaGraph,
-    chosen: Sequence[Signature],
-    placements: Sequence[Placement],
-    options: ConvertOptions,
-    batch_axes: Mapping[str, int | None],
+    meta: MetaGraph, chosen: Sequence[Signature], options: ConvertOptions, target: Target
 ) -> PaddedSites:
-    wishes = Wishes(options.length_buckets, _values(meta, chosen, options.pad), batch_axes)
-    paddings, notes, obstacles = {}, [], []
-    for site in (placement.site for placement in placements if placement.site.parent is None):
+    wishes = Wishes(options.length_buckets, _values(meta, chosen, options.pad), target.batch_axes)
+    graphs, functions, buckets, notes, obstacles = {}, list[Graph](), set[int](), [], []
+    taken = Names(meta.functions)
+    for site in find_sites(meta, chosen, copies_once=target.copies_once):
         names = listed(filter(None, site.signatures)) if any(site.signatures) else ""
         whose = f"signature {names}" if names else "the graph"
         try:
             padding = analyse_padding(meta, site, wishes)
         except NotPaddable as fault:
-            node = f"node {fault.node.name} ({fault.node.op})" if fault.node else "a node"
-            obstacles.append(f"padding may change the answer of {whose}, at {node}: {fault}")
+            node = f", at node {fault.node.name} ({fault.node.op})" if fault.node else ""
+            obstacles.append(f"padding may change the answer of {whose}{node}: {fault}")
             continue
         if padding is None:
             notes.append(f"no input of {whose} has an open length, so it is not padded")
-        else:
-            obstacles += _shared_inputs(meta, site, padding)
-            notes += _guard_notes(site, padding)
-            paddings[site] = padding
-    if not paddings and not obstacles:
+            continue
+        graphs[site.graph.name], *new = with_padding(meta, site, padding, taken)
+        functions += new
+        buckets.update(padding.buckets)
+        notes += _notes(site, padding)
+    if not graphs and not obstacles:
         obstacles.append("no input has an open length beside its batch axis, which is its first")
     refusal = printable(
-        f"requests cannot be padded: {'; '.join(obstacles)}. --pad NAME=VALUE sets an input's "
-        "padding, --signature leaves a signature out, and nothing is padded without "
-        "--length-buckets"
+        f"requests cannot be padded: {'; '.join(obstacles)}. --signature leaves a signature out, "
+        "and nothing is padded without --length-buckets"
     )
-    return PaddedSites(paddings, list(dict.fromkeys(notes)), refusal if obstacles else None)
-
-
-def with_sites_padded(meta: MetaGraph, paddings: Mapping[Site, Padding]) -> MetaGraph:
-    names = Names(meta.functions)
-    for site, padding in paddings.items():
-        graph = meta.functions.get(site.graph.name) or with_outputs_copied(
-            meta.graph, site.fetched, padding
-        )
-        name = names.fresh("graphpass_pad")
-        meta = meta.with_graphs(with_padding(graph, site.fetched, site.signatures, padding, name))
-    return meta
+    used = tuple(sorted(buckets)) or options.length_buckets
+    told = list(dict.fromkeys(notes))
+    return PaddedSites(graphs, functions, used, told, refusal if obstacles else None)
 
 
 def _values(
@@ -107,27 +117,11 @@ def _parsed(text: str, dtype: int) -> Any:
     return int(text)
 
 
-def _shared_inputs(meta: MetaGraph, site: Site, padding: Padding) -> Iterator[str]:
-    """At the top level one call pads all inputs, for every signature that feeds any of them."""
-    refs = {one.ref for one in padding.inputs}
-    for name, signature in () if site.graph.name else meta.signatures.items():
-        if refs.isdisjoint(signature.fed):
-            continue
-        if name not in site.signatures:
-            yield f"signature {name} would be padded too; add --signature {name}"
-        elif not refs.issubset(signature.fed):
-            yield f"signature {name} feeds only some of the padded inputs; export it on its own"
-
-
-def _guard_notes(site: Site, padding: Padding) -> Iterator[str]:
-    yield f"a request longer than {padding.wishes.buckets[-1]:,} is answered unpadded"
-    keys = {ref: key for key, ref in reversed(list(site.keys.items()))}
-    for one in (one for one in padding.inputs if one.guard):
-        holds = "is" if one.guard is Guard.SOME else "holds"
-        what = "nothing but " * (one.guard is Guard.SOME)
-        yield (
-            f"so is one in which a row of {keys.get(one.ref, one.ref)} {holds} {what}{one.value}, "
-            "as padding would change what a fully masked row gives"
-        )
+def _notes(site: Site, padding: Padding) -> Iterator[str]:
+    longest, shortest = padding.buckets[-1], max(padding.shortest.values())
+    if longest < padding.wishes.buckets[-1]:
+        yield f"the model has only {longest:,} positions, so no bucket is longer"
+    short = f", or shorter than {shortest:,}," if shortest > 1 else ""
+    yield f"a request longer than {longest:,}{short} is answered unpadded"
     if not site.graph.name:
         yield "only the chosen outputs are cut back; any other tensor has the padded length"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from graphpass.analysis.selection import NO_SIGNATURE, lacks_signatures, select
-from graphpass.analysis.sites import Site
 from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.forms.collectives import TIMEOUT_SECONDS
 from graphpass.conversion.forms.tpu_replicas import ALL_REDUCE_DTYPES
+from graphpass.conversion.pad_sites import plan_padding
 from graphpass.conversion.refusals import batching_refusal, both, placement_refusal
 from graphpass.devices.clusters import formed_clusters, is_tpu_op, uses_tpu
 from graphpass.devices.hosts import replica_calls
@@ -32,9 +32,6 @@ from graphpass.planning.weights import weights_of
 from graphpass.schema.kernels import Device
 from graphpass.wording import in_binary_units, listed, printable
 
-if TYPE_CHECKING:
-    from graphpass.analysis.padding import Padding
-
 
 @dataclass(frozen=True)
 class PreparedConversion:
@@ -50,7 +47,6 @@ class PreparedConversion:
     tags: tuple[str, ...]
     bfloat16_choices: Mapping[Subgraph, Bfloat16Choice]
     splits: Mapping[Subgraph, Sequence[Split]]
-    paddings: Mapping[Site, "Padding"]
 
 
 def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConversion:
@@ -60,6 +56,10 @@ def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConvers
     _require_convertible(model, meta, tags)
     target, original = _target(model, chosen, options), meta
     meta, causes = with_loops_freed(meta, chosen, target, partial(_steering, model, options))
+    padded = plan_padding(meta, chosen, options, target) if options.length_buckets else None
+    if padded:
+        meta, target = meta.with_graphs(padded.functions), replace(target, padded=padded.padded)
+        options = replace(options, length_buckets=padded.buckets)
     model, steering = model.with_metagraph(original, meta), _steering(model, options, meta)
     placer = place_batched if target.batched else place
     placements, affected_signatures = placer(meta, chosen, steering, target)
@@ -119,15 +119,8 @@ def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConvers
         plain, _ = place(meta, chosen, steering, replace(target, replicas=None, batched=False))
         refusal = batching_refusal(batching_obstacles(meta, plain, placements))
     refusal = refusal or placement_refusal(options, plan, placements)
-    paddings: Mapping[Site, Padding] = {}
-    if options.length_buckets:
-        # It loads NumPy, which a plan otherwise does without.
-        from graphpass.conversion.pad_sites import plan_padding
-
-        paddings, told, obstacle = plan_padding(
-            meta, chosen, placements, options, target.batch_axes
-        )
-        notes, refusal = notes + told, both(refusal, obstacle)
+    if padded:
+        notes, refusal = [*notes, *padded.notes], both(refusal, padded.refusal)
     plan = replace(plan, notes=(*notes, *options.notes), refusal=refusal)
     return PreparedConversion(
         plan,
@@ -140,7 +133,6 @@ def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConvers
         tags,
         bfloat16_choices,
         splits,
-        paddings,
     )
 
 

@@ -1,6 +1,6 @@
 """Decide which nodes of which sites go to the device. The rewrite only applies the result."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TypeAlias
@@ -12,6 +12,7 @@ from graphpass.analysis.reasons import Cause, Reason
 from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.analysis.sites import Site, find_sites, nested_site
 from graphpass.ir import MetaGraph, Ref, Signature
+from graphpass.ir.marks import CUTS_ATTR, PADS_ATTR
 from graphpass.ops import Trait, has
 from graphpass.planning.checks import checked_indices, checks_of, with_checks_deferred
 from graphpass.planning.clusters import Clustering, Subgraph
@@ -25,7 +26,7 @@ from graphpass.schema.kernels import Device
 WORK_PER_BYTE = 8
 CALL_BYTES = 4096
 # No clusters are looked for inside a loop or a branch that is on the host for these reasons.
-_SEALED = ("tf1-control-flow", "kept-on-host")
+_SEALED = ("tf1-control-flow", "kept-on-host", "length-bucket")
 
 # A node, after the name of its graph.
 NodeKey: TypeAlias = tuple[str, str]
@@ -38,7 +39,8 @@ class Target:
     """The kind of device. With several replicas or `batched`, clusters are split by batch.
 
     `joins_inside` has the dtypes in which replicas can all-reduce without leaving the cluster.
-    With `soft`, a cluster may hold nodes that the device cannot run.
+    With `soft`, a cluster may hold nodes that the device cannot run. `padded` gives a site
+    as it is with length buckets.
     """
 
     device: Device
@@ -47,6 +49,7 @@ class Target:
     joins_inside: frozenset[int] = frozenset()
     batched: bool = False
     soft: bool = False
+    padded: Callable[[Site], Site] | None = None
 
     @property
     def copies_once(self) -> bool:
@@ -72,6 +75,10 @@ class Placement:
     outside: Collection[str] = ()
     subgraphs: list[Subgraph] = field(default_factory=list)
 
+    @property
+    def is_padded(self) -> bool:
+        return bool(_bucket_calls(self.site))
+
     def work_of(self, names: Iterable[str]) -> int:
         return sum(map(self.work.__getitem__, names))
 
@@ -95,6 +102,7 @@ def place(
     while True:
         costs = Costs(meta)
         sites = find_sites(meta, chosen, affected_signatures, copies_once=target.copies_once)
+        sites = [*map(target.padded, sites)] if target.padded else sites
         placements = _analyse(meta, sites, steering, costs, target, left_out)
         steering.require_used([placement.site for placement in placements])
         _choose(placements, costs, keep_all=bool(steering.functions))
@@ -119,6 +127,7 @@ def _analyse(
     for site, runs in pending:
         steered = {name: why for (graph, name), why in left_out.items() if graph == site.graph.name}
         steered |= steering.reasons(site)
+        steered |= dict.fromkeys(_bucket_calls(site), Reason(Cause.LENGTH_BUCKET))
         placements.append(placement := _placement(meta, site, runs, steered, costs, target))
         site = placement.site
         for node in (call for call in meta.calls_in(site.graph) if call.name in site.demands):
@@ -134,6 +143,11 @@ def _analyse(
                     inner = nested_site(meta, site, node, function, placement.shapes)
                     pending.append((inner, runs * repeats(node)))
     return placements
+
+
+def _bucket_calls(site: Site) -> list[str]:
+    calls = site.graph.nodes_of("PartitionedCall".__eq__)
+    return [call.name for call in calls if PADS_ATTR in call.attrs or CUTS_ATTR in call.attrs]
 
 
 def _placement(

@@ -73,11 +73,12 @@ def prove(
     old = Program(terms, contents, before.model, before.meta, checks, sorted(carried))
     found = _Findings(Comparer(evaluate), dict.fromkeys([*_ALWAYS, *[_CARRIED] * bool(carried)]))
     try:
-        meta = after.meta
-        if padding.padding_calls(meta) and not padding.padding_calls(before.meta):
-            meta = padding.without_padding(before.meta, before.signatures, meta)
+        if padding.padding_calls(after.meta) and not padding.padding_calls(before.meta):
+            flat, padded = padding.as_padded(before.meta, before.signatures, after.meta)
+            found.add(prove(before, before._replace(meta=flat), audited=True).differences)
             found.assumptions[padding.ASSUMED] = None
-        new = Program(terms, contents, after.model, meta, checks)
+            old = Program(terms, contents, before.model, padded, checks, sorted(carried))
+        new = Program(terms, contents, after.model, after.meta, checks)
         _compare_sessions(found, (before, old), (after, new))
         _compare_objects(found, old, new)
     except (UndecidedError, ModelError, NotApplicableError) as error:

@@ -8,234 +8,279 @@ import pytest
 
 import graphpass
 from tests.conftest import ROOT
-from tests.proof.proving import proof_of
-from tests.stock import assert_same, on_cpu, session_of, v1_graph, v1_loaded, v2_loaded, weights
+from tests.conversion.sequences import (
+    BY_REQUEST,
+    BY_ROW,
+    LAYERS,
+    POOLS,
+    REFUSED,
+    TABLE,
+    W,
+    text_model,
+)
+from tests.stock import (
+    assert_same,
+    on_cpu,
+    session_of,
+    v1_graph,
+    v1_loaded,
+    v2_loaded,
+)
 from tests.verification.builders import graph
 
 ENCODER = ROOT / "testdata" / "encoder"
-W, TABLE, POSITIONS = weights(4, 4), weights(10, 4, seed=1), weights(12, 4, seed=2)
-# `h` is [batch, length, 4], `m` its mask [batch, length], and `s` the scores of attention.
-IGNORES_PADDING = [
-    "h",
-    "h[:, 0]",
-    "h[:, :1]",
-    "tf.gather(h, 0, axis=1)",
-    "tf.reduce_sum(h * m[..., None], 1) / tf.maximum(tf.reduce_sum(m, 1, True), 1)",
-    "tf.reduce_max(h - 1e9 * (1 - m[..., None]), 1)",
-    "tf.einsum('bt,btd->bd', m, h)",
-    "tf.nn.softmax(s + (m[:, None] - 1) * 1e4) @ h",
-    "tf.nn.softmax((s + (m[:, None] - 1) * 1e9) / 2) @ h",
-    "tf.nn.softmax(tf.where(ids[:, None] > 0, s, -1e9)) @ h",
-    "tf.nn.softmax(tf.where(m[:, None] * m[..., None] > 0, s, -1e9)) @ h",
-    "tf.reduce_sum(tf.nn.softmax(s - 1e9 * (1 - m[:, None] * m[..., None])) @ h * m[..., None], 1)",
-    "tf.nn.softmax(tf.where(tf.range(n)[:, None] >= tf.range(n), s, -1e9)) @ h",
-    "tf.nn.softmax(tf.where(tf.range(n)[:, None] >= tf.range(n) - n + n, s, -1e9)) @ h",
-    "tf.nn.softmax(s - 1e9 * (1 - tf.linalg.band_part(tf.ones([n, n]), -1, 0))) @ h",
-    "tf.nn.softmax(s - 1e9 * (1 - tf.linalg.band_part(tf.ones([n, n]), -1, 0) * m[:, None])) @ h",
-    "tf.nn.softmax(s + (m[:, None] - 1) * 1e4)",
-    "h + tf.constant(POSITIONS)[:n]",
-    "h + tf.gather(POSITIONS, tf.range(n))",
-    "tf.cumsum(h, 1)",
-    "tf.transpose(h, [1, 0, 2])",
-    "tf.concat(tf.split(h, 2, -1)[::-1], -1)",
-    "tf.nn.conv1d(h * m[..., None], weights(3, 4, 4), 1, 'SAME')",
-    "tf.argmax(h, -1)",
-    "tf.nn.softmax(tf.where(ids[:, None] >= 1, s, -1e9)) @ h",
-    "fused_layer_norm(tf, h)",
-    "tf.reduce_sum(h * tf.reduce_min(tf.concat([m[None], m[None]], 0), 0)[..., None], 1)",
-    "tf.nn.softmax(s + (m[:, None] * 1e9 - 1e9)) @ h",
-    "tf.nn.softmax(tf.where(tf.range(n) < tf.range(n)[:, None] + 1, s, -1e9)) @ h",
-    "tf.nn.softmax(tf.where(ids[:, None] > 0, causal(tf, n, s), -1e9)) @ h",
-    "tf.nn.softmax(causal(tf, n, s - 1e9 * (1 - m[:, None]))) @ h",
-]
-SEES_PADDING = [
-    ("tf.reduce_mean(h, 1)", "Mean"),
-    ("tf.reduce_mean(h * m[..., None], 1)", "Mean"),
-    ("tf.reduce_sum(h, 1)", "Sum"),
-    ("tf.reduce_max(h * m[..., None] - 9, 1) + tf.reduce_max(h, 1)", "Max"),
-    ("h[:, -1]", "StridedSlice"),
-    ("h[:, ::-1]", "StridedSlice"),
-    ("tf.reverse(h, [1])", "ReverseV2"),
-    ("tf.cumsum(h, 1, reverse=True)", "Cumsum"),
-    ("h / tf.cast(n, tf.float32)", "Cast"),
-    ("tf.nn.softmax(s) @ h", "Softmax"),
-    ("tf.nn.softmax(s * m[:, None]) @ h", "Softmax"),
-    ("tf.nn.softmax(s + (m[:, None] - 1) * 2) @ h", "Softmax"),
-    ("tf.nn.softmax(s + (m[..., None] - 1) * 1e4) @ h", "Softmax"),
-    ("tf.nn.softmax(tf.where(tf.range(n)[:, None] > tf.range(n), s, -1e9)) @ h", "Softmax"),
-    ("tf.nn.softmax(tf.where(tf.range(n)[:, None] <= tf.range(n), s, -1e9)) @ h", "Softmax"),
-    ("tf.nn.softmax(tf.where(ids[:, None] > 8, s, -1e9)) @ h", "Softmax"),
-    ("tf.nn.softmax(tf.where((ids[:, None] > 0) & (s > 99), s, -1e9)) @ h", "Softmax"),
-    ("tf.einsum('bt,btd->bd', m, h / m[..., None])", "Einsum"),
-    ("tf.nn.softmax(tf.where(m[:, None] > 1, s, -1e9)) @ h", "Softmax"),
-    ("tf.compat.v1.nn.fused_batch_norm(h[:, None], *W[:2])[0]", "FusedBatchNormV3"),
-    ("tf.reduce_sum(h * tf.reduce_max(tf.stack([m, m + 1]), 0)[..., None], 1)", "Sum"),
-    ("s @ h", "BatchMatMulV2"),
-    ("tf.nn.conv1d(h, weights(3, 4, 4), 1, 'SAME')", "Conv2D"),
-    ("tf.reshape(h, [-1, 4])", "Identity"),
-    ("h + tf.gather(POSITIONS, tf.range(n) - n + 11)", "GatherV2"),
-    ("tf.nn.softmax(s - 1e4) @ h", "Softmax"),
-    ("tf.nn.softmax(-m - 1e4) * h[..., 0]", "Softmax"),
-    ("tf.nn.softmax(tf.where(ids[:, None] > 0, tf.where(s > 99, s, -1e9), -1e9)) @ h", "Softmax"),
-    (
-        "tf.nn.softmax(s - 1e9 * (1 - m[:, None]) - 1e9 * tf.sign(m[:, None] * s) ** 2) @ h",
-        "Softmax",
-    ),
-    ("tf.nn.softmax(s - 1e9 * (1 - m[:, None]) - 1e9 * m[:, None]) @ h", "Softmax"),
-    ("tf.nn.softmax(s - 1e9 * (1 - m * (1 - m))[:, None]) @ h", "Softmax"),
-    ("tf.nn.softmax(s - 1e9 * (1 - tf.where(ids > 0, 1 - m, 0))[:, None]) @ h", "Softmax"),
-    ("tf.nn.softmax(tf.where(ids[:, None] > 0, -1e9, causal(tf, n, s))) @ h", "Softmax"),
-    ("tf.nn.softmax(tf.where(tf.equal(m, m * m)[:, None], -1e9, s)) @ h", "Softmax"),
-    ("h * tf.einsum('ii->', tf.linalg.band_part(tf.ones([n, n]), -1, 0))", "Einsum"),
-    ("h[:, 0, 0] + tf.reduce_sum(tf.cast(tf.cast(ids, tf.uint8) - 1, tf.float32) + 1, 1)", "Sum"),
-]
+FORMS = {
+    "serving": {},
+    "batching": {"batch_sizes": 8},
+    "tpu": {"batch_sizes": "2,8", "replicas": 2, "topology": "v5e-4"},
+    "cpu": {"target": "cpu", "replicas": 2},
+}
 
 
-def causal(tf, n, scores):
-    return tf.where(tf.range(n)[:, None] >= tf.range(n), scores, -1e9)
-
-
-def fused_layer_norm(tf, h):
-    """As Keras 2 writes it."""
-    count = tf.reduce_prod(tf.shape(h)[:2])
-    given = tf.reshape(h, [1, count, 4, 1]), tf.ones([count]), tf.zeros([count])
-    return tf.reshape(tf.compat.v1.nn.fused_batch_norm(*given, data_format="NCHW")[0], tf.shape(h))
-
-
-def text_model(tf, expression):
-    def build(ids):
-        m, h = tf.cast(ids > 0, tf.float32), tf.tensordot(tf.gather(TABLE, ids), W, 1)
-        scope = {"m": m, "h": h, "ids": ids, "s": tf.matmul(h, h, transpose_b=True)}
-        return eval(expression, {"tf": tf, "n": tf.shape(ids)[1], **globals(), **scope})
-
-    whole = graph(tf, build, ids=("int32", [None, None]))
-    return tf.compat.v1.graph_util.extract_sub_graph(whole, ["y0"])
-
-
-def requests():
-    """Each length, with no padding of its own, with some on either side, and with nothing else."""
+def requests(lengths=range(11)):
+    """Each length, in rows with and without the id 0, and with nothing else."""
     rng = np.random.default_rng(0)
-    for length in range(1, 12):
-        ids = rng.integers(1, 10, (3, length))
-        yield ids
-        yield ids * (np.arange(length) < rng.integers(1, length + 1, (3, 1)))
-        yield ids * (np.arange(length) >= rng.integers(0, length, (3, 1)))
-        yield ids * [[1], [0], [1]]
+    for length in lengths:
+        ids = rng.integers(1, 10, (3, length), "int32")
+        yield ids * np.int32([np.ones(length), rng.integers(0, 2, length), np.zeros(length)])
+        yield ids[:1]
 
 
-def assert_answers_alike(tf, before, after):
-    with session_of(tf, before) as old, session_of(tf, after) as new:
-        for ids in requests():
-            assert_same(new.run(["y0:0"], {"ids:0": ids}), old.run(["y0:0"], {"ids:0": ids}))
+def outcome(tf, run, *args, **feed):
+    try:
+        return run(*args, **feed)
+    except tf.errors.InvalidArgumentError:
+        return None
 
 
-@pytest.mark.parametrize("expression", IGNORES_PADDING)
+def assert_alike(tf, old, new, feeds):
+    """All at once, so that requests of different lengths meet in a batch."""
+    wanted = [outcome(tf, old, feed) for feed in feeds]
+    assert any(one is not None for one in wanted)
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda feed: outcome(tf, new, feed), feeds)
+        for feed, found, due in zip(feeds, answers, wanted, strict=True):
+            assert (found is None) == (due is None), feed
+            if due is not None:
+                assert_same(found, due)
+
+
+def assert_graphs_alike(tf, before, after, feeds=None):
+    feeds = feeds or [{"ids:0": ids} for ids in requests()]
+    with session_of(tf, before) as old, session_of(tf, after, cpus=2) as new:
+        assert_alike(tf, *(lambda f, s=s: s.run(["y0:0"], f) for s in (old, new)), feeds)
+
+
+def converted(model, buckets="4,8", **options):
+    """Proved, and ready for a CPU."""
+    result = graphpass.convert(model, length_buckets=buckets, prove_only=True, **options)
+    assert not result.verification.proof.differences
+    return (
+        result.model if "target" in options else graphpass.lower(result.model, verify=False).model
+    )
+
+
+def assert_served_alike(tf, path, feeds, **options):
+    out = converted(path, **options).save(path.parent / "out")
+    for loaded in v1_loaded, v2_loaded:
+        with loaded(tf, path) as old, loaded(tf, out) as new:
+            runs = (lambda f, run=run: run("serving_default", **f) for run in (old, new))
+            assert_alike(tf, *runs, feeds)
+
+
+def mostly_long(cases):
+    return [pytest.param(c, marks=[pytest.mark.long] * bool(i % 4)) for i, c in enumerate(cases)]
+
+
+@pytest.mark.parametrize("expression", mostly_long(BY_ROW))
+def test_requests_of_any_length_share_a_batch(tf, expression):
+    before = text_model(tf, expression)
+    plan = graphpass.plan(before, length_buckets="4,8", batch_sizes=8)
+    assert not {"outside-batch", "mixes-rows", "unknown-batch-axis"} & {g.reason for g in plan.host}
+    # Where a convolution has no position to give, oneDNN answers with stale memory.
+    empty = (0 if "tf.pad" in expression else 2) if "K3, 1, 'VALID'" in expression else None
+    feeds = [{"ids:0": ids} for ids in requests(n for n in range(11) if n != empty)]
+    assert_graphs_alike(tf, before, converted(before, batch_sizes=8).to_graph_def(), feeds)
+
+
+@pytest.mark.parametrize("expression", mostly_long(BY_REQUEST))
 def test_a_padded_request_gets_the_same_answer(tf, expression):
     before = text_model(tf, expression)
-    result = graphpass.convert(before, length_buckets="4,8", prove_only=True)
-    assert result.verification.proof.status == "proved"
-    assert_answers_alike(tf, before, on_cpu(result.model))
+    assert_graphs_alike(tf, before, converted(before, pad="ids=77").to_graph_def())
 
 
-@pytest.mark.parametrize(("expression", "op"), SEES_PADDING)
-def test_what_padding_changes_is_refused_with_its_node(tf, expression, op):
-    before = text_model(tf, expression)
-    assert f"({op}): " in graphpass.plan(before, length_buckets="4,8").refusal
-    ids = np.array([[3, 1, 2], [4, 4, 5]])
-    with session_of(tf, before) as session:
-        plain, padded = (
-            session.run("y0:0", {"ids:0": x}) for x in (ids, np.pad(ids, [(0, 0), (0, 5)]))
-        )
-    assert not np.allclose(padded[tuple(map(slice, plain.shape))], plain, atol=1e-4)
+@pytest.mark.parametrize(("expression", "op"), REFUSED)
+def test_what_cannot_be_mended_is_refused_with_its_node(tf, expression, op):
+    assert f"({op}): " in graphpass.plan(text_model(tf, expression), length_buckets="4,8").refusal
 
 
-@pytest.mark.long
-def test_any_chain_that_is_accepted_answers_alike(tf):
-    steps = [
-        e for e in (*IGNORES_PADDING, *dict(SEES_PADDING)) if e.endswith("@ h") or e[:3] == "h +"
-    ]
-    steps += ["tf.cumsum(h, 1)", "h * m[..., None]", "tf.nn.conv1d(h, weights(3, 4, 4), 1, 'SAME')"]
-    rng, accepted = random.Random(0), 0
-    for _ in range(240):
-        expression = rng.choice([*IGNORES_PADDING, *dict(SEES_PADDING)])
-        for step in rng.sample(steps, 2):
-            scored = f"(lambda s: {expression})(tf.matmul(h, h, transpose_b=True))"
-            expression = f"(lambda h: {scored})(tf.tanh({step}))"
-        before = text_model(tf, expression)
-        if graphpass.plan(before, length_buckets="4,8").refusal is None:
-            result = graphpass.convert(before, length_buckets="4,8", verify=False)
-            assert_answers_alike(tf, before, on_cpu(result.model))
-            accepted += 1
-    assert accepted > 20
+@pytest.mark.parametrize("seed", mostly_long(range(4)))
+def test_random_models_answer_alike_in_every_form(tf, seed):
+    rng = random.Random(seed)
+    for form in FORMS.values():
+        expression = rng.choice(POOLS)
+        for layer in rng.sample(LAYERS, 3):
+            expression = f"(lambda h: {expression})(tf.tanh({layer}))"
+        before, pad = text_model(tf, expression), {"ids": rng.choice([0, 5, -1, 99])}
+        after = converted(before, "4,12", pad=pad, **form).to_graph_def()
+        feeds = [{"ids:0": ids} for ids in requests([1, 2, 3, 4, 5, 7, 11, 12, 13])]
+        assert_graphs_alike(tf, before, after, feeds)
 
 
-def test_a_stride_is_not_taken_for_the_first_position(tf):
-    before = text_model(tf, "h[:, ::64]")
-    assert "(StridedSlice): " in graphpass.plan(before, length_buckets=128).refusal
+def unit_vectors(tf, ids):
+    """The row of the id 0 has no norm."""
+    states = tf.gather(TABLE * (np.arange(10) > 0)[:, None], ids) @ W
+    unit = states / tf.norm(states, axis=-1, keepdims=True)
+    return tf.reduce_sum(unit * tf.cast(ids != 0, tf.float32)[..., None], 1)
+
+
+def attention_above_padding(tf, ids):
+    states = tf.gather(TABLE, ids) @ W
+    scores = tf.where(ids > 1, states[..., 0], -1e9)
+    return tf.einsum("bt,btd->bd", tf.nn.softmax(scores), states)
+
+
+def maximum_below_its_mask(tf, ids):
+    states = tf.gather(TABLE, ids) @ W - 25_000
+    return tf.reduce_max(states - 1e4 * tf.cast(ids == 0, tf.float32)[..., None], 1)
+
+
+def power_under_a_mask(tf, ids):
+    x = tf.cast(ids, tf.float32)
+    return tf.reduce_sum(tf.pow(x, -0.5) * tf.sign(x), 1, True) @ W[:1]
+
+
+def checked(tf, ids):
+    """Its checks would refuse the padding, and must still refuse a bad request."""
+    tf.debugging.assert_positive(ids)
+    inverse = tf.debugging.check_numerics(1 / tf.cast(ids, tf.float32), "inverse")
+    return (tf.gather(TABLE, 9 // ids) @ W) * inverse[..., None]
 
 
 @pytest.mark.parametrize(
-    ("mask", "is_padded"),
+    ("build", "pad"),
     [
-        ("tf.reduce_any(tf.not_equal(x, 0), -1)", True),
-        ("tf.reduce_sum(tf.abs(x), -1) > 0", True),
-        ("tf.reduce_all(tf.not_equal(x, 0), -1)", False),
-        ("tf.reduce_sum(x, -1) > 0", False),
-        ("tf.not_equal(tf.nn.relu(x[..., 0]), 0)", False),
+        (unit_vectors, 0),
+        (attention_above_padding, 1),
+        (maximum_below_its_mask, 0),
+        (power_under_a_mask, 0),
+        (checked, 0),
     ],
 )
-def test_a_mask_from_features_must_hide_only_the_padding(tf, mask, is_padded):
-    def build(x):
-        h, kept = x @ W + 1, eval(mask, {"tf": tf, "x": x})[:, None]
-        return tf.nn.softmax(tf.where(kept, tf.matmul(h, h, transpose_b=True), -1e9)) @ h
-
-    before, x = graph(tf, build, x=("float32", [None, None, 4])), np.float32([[[-1, 0, -2, 1]]])
-    assert (graphpass.plan(before, length_buckets=4).refusal is None) == is_padded
-    with session_of(tf, before) as session:
-        plain, padded = (
-            session.run("y0:0", {"x:0": one}) for one in (x, np.pad(x, [(0, 0), (0, 3), (0, 0)]))
-        )
-    assert np.allclose(padded[:, :1], plain) == is_padded
+def test_nothing_leaks_from_an_added_position(tf, tmp_path, build, pad):
+    spec = tf.TensorSpec([None, None], tf.int32, "ids")
+    serve = tf.function(lambda ids: {"y": build(tf, ids)}, input_signature=[spec])
+    tf.saved_model.save(tf.Module(), str(tmp_path / "model"), serve)
+    rows = [*requests([1, 3, 4, 9]), np.int32([[0, 1, 0]]), np.int32([[3, 1, 4]])]
+    assert_served_alike(tf, tmp_path / "model", [{"ids": ids} for ids in rows], pad={"ids": pad})
 
 
-def test_a_tf1_branch_on_the_length_is_refused(tf):
+RECURRENT = {
+    "masked": lambda k: [k.Embedding(10, 4, mask_zero=True), k.LSTM(3)],
+    "unmasked": lambda k: [k.Embedding(10, 4), k.GRU(3)],
+    "both-ways": lambda k: [
+        k.Embedding(10, 4, mask_zero=True),
+        k.Bidirectional(k.LSTM(3, return_sequences=True)),
+        k.GlobalAveragePooling1D(),
+    ],
+    "pooled": lambda k: [
+        k.Embedding(10, 4),
+        k.Conv1D(3, 3, padding="causal"),
+        k.MaxPooling1D(2, padding="same"),
+        k.SimpleRNN(3),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("masked", "batching"),
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in [("unmasked", "tpu"), ("both-ways", "batching"), ("pooled", "serving")]
+        ),
+    ],
+)
+def test_a_keras_loop_keeps_its_state_at_the_added_steps(tf, tmp_path, name, form):
+    keras = pytest.importorskip("keras", "3")
+    keras.utils.set_random_seed(0)
+    given = keras.Input((None,), dtype="int32", name="ids")
+    model = keras.Sequential([given, *RECURRENT[name](keras.layers)])
+    model.export(str(tmp_path / "model"), verbose=False)
+    plan = graphpass.plan(tmp_path / "model", length_buckets="4,8", **FORMS[form])
+    assert len(plan.clusters) == 1 and not plan.host_loops
+    feeds = [{"ids": ids} for ids in requests(range(1, 11))]
+    assert_served_alike(tf, tmp_path / "model", feeds, **FORMS[form])
+
+
+def test_a_tf1_branch_gets_the_true_length(tf):
     with v1_graph(tf) as built:
-        x = tf.compat.v1.placeholder(tf.float32, [None, None, 4], "x")
-        scale = tf.compat.v1.cond(tf.shape(x)[1] > 3, lambda: 1.0, lambda: 2.0)
-        tf.multiply(x @ W, scale, name="y")
-    plan = graphpass.plan(built.as_graph_def(), outputs="y", length_buckets=8)
-    assert "(Greater): it uses the length" in plan.refusal
+        ids = tf.compat.v1.placeholder(tf.int32, [None, None], "ids")
+        scale = tf.compat.v1.cond(tf.shape(ids)[1] > 3, lambda: 1.0, lambda: 2.0)
+        tf.multiply(tf.gather(TABLE, ids) @ W, scale, name="y0")
+    before = built.as_graph_def()
+    assert_graphs_alike(tf, before, converted(before, outputs="y0").to_graph_def())
+
+
+def test_a_fixed_batch_size_needs_no_length_for_each_row(tf):
+    def build(ids):
+        h = tf.gather(TABLE, ids) @ W
+        return tf.reduce_mean(h, 1) + h[:, -1]
+
+    before = graph(tf, build, ids=("int32", [1, None]))
+    feeds = [{"ids:0": ids[:1]} for ids in requests()]
+    assert_graphs_alike(tf, before, converted(before).to_graph_def(), feeds)
+
+
+def seen_lengths(tf, model, lengths):
+    (call,) = (n for n in model.to_graph_def().node if n.op == "TPUPartitionedCall")
+    fetch = next(name for name in call.input if name.removesuffix(":0") == "length_buckets/pad")
+    with session_of(tf, on_cpu(model)) as session:
+        return [session.run(f"{fetch}:0", {"ids:0": np.ones((1, n))}).shape[1] for n in lengths]
 
 
 def test_the_cluster_sees_only_the_buckets(tf):
-    before = text_model(tf, "h")
+    before = text_model(tf, "tf.reduce_mean(h, 1)")
     model = graphpass.convert(before, length_buckets="4,8", verify=False).model
-    (call,) = (n for n in model.to_graph_def().node if n.op == "TPUPartitionedCall")
-    with session_of(tf, on_cpu(model)) as session:
-        fetch = call.input[0].removesuffix(":0") + ":0"
-        seen = [session.run(fetch, {"ids:0": np.ones((1, n))}).shape[1] for n in range(1, 11)]
-    assert seen == [4, 4, 4, 4, 8, 8, 8, 8, 9, 10]
+    assert seen_lengths(tf, model, range(11)) == [0, 4, 4, 4, 4, 8, 8, 8, 8, 9, 10]
 
 
-def test_each_input_has_its_own_padding_and_its_own_length(tf):
+@pytest.mark.parametrize("positions", ["tf.constant(P)[:n]", "tf.gather(P, tf.range(n))"])
+def test_no_bucket_is_longer_than_a_table_of_positions(tf, positions):
+    before = text_model(tf, f"h + {positions}")
+    result = graphpass.convert(before, length_buckets="4,16,32", verify=False)
+    assert result.plan.length_buckets == (4, 12)
+    assert seen_lengths(tf, result.model, [4, 5, 12, 13]) == [4, 12, 12, 13]
+    feeds = [{"ids:0": ids} for ids in requests([3, 11, 12, 13])]
+    assert_graphs_alike(tf, before, converted(before, "4,16,32").to_graph_def(), feeds)
+
+
+def test_each_input_has_its_own_length_and_may_have_its_own_rows(tf):
     def build(query, passage):
-        def pooled(ids):
-            kept = tf.cast(tf.not_equal(ids, 9), tf.float32)[..., None]
-            return tf.reduce_sum(tf.tensordot(tf.gather(TABLE, ids), W, 1) * kept, 1)
-
-        return pooled(query) * pooled(passage)
+        one, other = (tf.reduce_mean(tf.gather(TABLE, ids) @ W, 1) for ids in (query, passage))
+        return one * other
 
     before = graph(tf, build, query=("int32", [None, None]), passage=("int64", [None, None]))
-    assert "(Sum): " in graphpass.plan(before, length_buckets=8, pad="query=9").refusal
-    result = graphpass.convert(
-        before, length_buckets=8, pad={"query": 9, "passage": 9}, verify=False
+    after = converted(before, 8, pad={"query": 9}).to_graph_def()
+    passages = [[3, 0, 9, 4, 5]], [[1, 2], [3, 4], [5, 6]], np.zeros((0, 3))
+    feeds = [{"query:0": [[1, 2]], "passage:0": passage} for passage in passages]
+    assert_graphs_alike(tf, before, after, feeds)
+    with session_of(tf, after) as session:
+        query, passage = session.run(["length_buckets/pad:1", "length_buckets/pad:0"], feeds[0])
+    assert query.tolist() == [[1, 2, 9, 9, 9, 9, 9, 9]] and passage.shape == (1, 8)
+
+
+def test_bfloat16_loses_no_more_with_buckets(tf):
+    before = text_model(tf, "tf.reduce_mean(tf.nn.softmax(s / 9) @ h, 1)")
+    plain, padded = (
+        on_cpu(graphpass.convert(before, bfloat16=True, verify=False, **options).model)
+        for options in ({}, {"length_buckets": "4,8"})
     )
-    feed = {"query:0": [[1, 2]], "passage:0": [[3, 0, 9, 4, 5]]}
-    with session_of(tf, before) as old, session_of(tf, on_cpu(result.model)) as new:
-        assert_same(new.run(["y0:0"], feed), old.run(["y0:0"], feed))
-        assert [
-            x.shape for x in new.run(["length_buckets/pad:0", "length_buckets/pad:1"], feed)
-        ] == [(1, 8)] * 2
+    with session_of(tf, plain) as old, session_of(tf, padded) as new:
+        for ids in requests(range(1, 10)):
+            found, wanted = (session.run("y0:0", {"ids:0": ids}) for session in (new, old))
+            np.testing.assert_allclose(found, wanted, atol=2**-7 * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize(
@@ -286,40 +331,9 @@ def test_batching_an_open_length_without_buckets_is_weak():
     assert "differ in length fail" in found.reason and "--length-buckets" in found.reason
 
 
-def other_padding(graph_def):
-    function = next(f for f in graph_def.library.function if f.signature.name == "graphpass_pad")
-    next(n for n in function.node_def if n.op == "Const").attr["value"].tensor.int_val[0] = 3
-
-
-def uncut(graph_def):
-    cut = next(node for node in graph_def.node if "_graphpass_cuts" in node.attr)
-    next(node for node in graph_def.node if node.name == "y0").input[0] = cut.input[0]
-
-
-def unpadded_reader(graph_def):
-    reader = next(n for n in graph_def.node if "length_buckets/pad" in n.input[:1])
-    reader.input[0] = "ids"
-
-
-@pytest.mark.parametrize("change", [other_padding, uncut, unpadded_reader])
-def test_padding_that_was_tampered_with_is_not_proved(tf, change):
-    before = text_model(tf, "tf.nn.softmax(s + (m[:, None] - 1) * 1e4) @ h")
-    after = graphpass.convert(before, length_buckets=8, verify=False).model.to_graph_def()
-    assert proof_of(before, after, outputs=("y0:0",)).status == "proved"
-    change(after)
-    assert proof_of(before, after, outputs=("y0:0",)).status == "not-proved"
-
-
 def test_a_batch_axis_must_be_one_of_the_input(tf):
     with pytest.raises(graphpass.OptionError, match="=2 does not fit"):
         graphpass.plan(text_model(tf, "h"), length_buckets=8, batch_axis="ids=2")
-
-
-def test_a_bucket_beyond_the_positions_is_refused(tf):
-    assert "only 64 positions" in graphpass.plan(ENCODER, length_buckets="32,128").refusal
-    sliced = text_model(tf, "h + tf.constant(POSITIONS)[:n]")
-    assert "only 12 positions" in graphpass.plan(sliced, length_buckets=16).refusal
-    assert graphpass.plan(sliced, length_buckets=12).refusal is None
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,8 @@ def test_a_cluster_behind_length_buckets_is_in_the_overview(sentiment):
     view = diff_picture(graphpass.diff(encoder, done.model)).view
     (lines,) = (box.lines for box in view.boxes if box.kind == "cluster")
     assert lines[0] == "TPU cluster, batched"
-    assert f"> {len(done.plan.clusters[0].nodes)} nodes moved here" in lines
+    moved = [name for name in done.plan.clusters[0].nodes if "length_buckets/" not in name]
+    assert f"> {len(moved)} nodes moved here" in lines
 
 
 @pytest.mark.parametrize("buckets", [None, "16,64"])

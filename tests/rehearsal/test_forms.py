@@ -18,6 +18,7 @@ from graphpass.runtime.tpu_host.process import TpuHost
 from graphpass.verification.running import sides
 from graphpass.verification.running.subject import loaded
 from tests.conftest import ROOT
+from tests.conversion.sequences import TABLE, attend, recur
 from tests.rehearsal import models
 from tests.rehearsal.models import needs_host
 from tests.stock import save_module, weights
@@ -54,6 +55,19 @@ def test_an_encoder_with_length_buckets_answers_as_the_original(form, tmp_path):
     options = {key: value for name in form for key, value in OPTIONS[name].items()}
     result = rehearsed(ROOT / "testdata" / "encoder", tmp_path, length_buckets="8,32", **options)
     assert (result.verdict, result.reason) == ("equal", None)
+
+
+@pytest.mark.parametrize("form", [(), ("batched", "replicas")], ids="+".join)
+def test_a_loop_and_a_mean_over_padded_positions_answer_as_the_original(tf, form, tmp_path):
+    def serve(ids):
+        states = attend(tf, tf.gather(TABLE, ids))[:, ::-1]
+        return {"y": tf.reduce_mean(recur(tf, states)[1], 1)}
+
+    traced = tf.function(serve, input_signature=[tf.TensorSpec([None, None], tf.int32, "ids")])
+    tf.saved_model.save(tf.Module(), str(tmp_path / "model"), traced)
+    options = {key: value for name in form for key, value in OPTIONS[name].items()}
+    result = rehearsed(tmp_path / "model", tmp_path, length_buckets="8,32", **options)
+    assert (result.verdict, result.reason, len(result.clusters)) == ("equal", None, 1)
 
 
 def test_all_lengths_of_a_bucket_run_one_program(tmp_path):

@@ -74,7 +74,7 @@ def strided_slice_shape(ctx: ShapeContext) -> Fact:
     specs = list(zip(ctx.elements(1), ctx.elements(2), ctx.elements(3), strict=True))
     open_begin, open_end = ctx.number("begin_mask"), ctx.number("end_mask")
     shrink = ctx.number("shrink_axis_mask")
-    ellipsis, new_axis, indexed = _masks(ctx.node, len(specs))
+    ellipsis, new_axis, indexed = slice_masks(ctx.node, len(specs))
     if indexed > len(source) or ellipsis.bit_count() > 1 or ellipsis >> len(specs):
         raise Unknowable
 
@@ -120,7 +120,7 @@ def strided_slice_gradient_batch(ctx: BatchContext) -> Outcome:
 
 def _require_all_rows(ctx: BatchContext, shape: Dims, axis: int) -> None:
     node, strides = ctx.node, ctx.ints(3)
-    ellipsis, new_axis, indexed = _masks(node, len(strides))
+    ellipsis, new_axis, indexed = slice_masks(node, len(strides))
     # For each axis of the input, the entry of the slice that applies to it.
     entries: list[int | None] = []
     for i in range(len(strides)):
@@ -141,7 +141,7 @@ def _require_all_rows(ctx: BatchContext, shape: Dims, axis: int) -> None:
             raise MixesRows(CUTS_ROWS)
 
 
-def _masks(node: Node, entries: int) -> tuple[int, int, int]:
+def slice_masks(node: Node, entries: int) -> tuple[int, int, int]:
     """The masks of the ellipsis and of new axes, and how many other entries there are."""
     # An ellipsis wins over a new axis, and both over the other masks (strided_slice_op.cc).
     ellipsis = node.attr("ellipsis_mask")

@@ -6,7 +6,7 @@ from graphpass.devices.clusters import tpu_clusters
 from graphpass.devices.hosts import REPLICA_ATTR, replica_calls
 from graphpass.ir import MetaGraph, Node, make_node
 from graphpass.ir.marks import ROUTES_ATTR
-from graphpass.proof.padding import padding_calls
+from graphpass.proof.padding import padding_calls, stated_wishes
 from graphpass.wording import shape_text
 
 DEFAULT_BATCHES = (1, 2, 5)
@@ -50,10 +50,7 @@ def batching_ops(meta: MetaGraph) -> list[Node]:
 
 def length_buckets(meta: MetaGraph) -> tuple[int, ...]:
     """The lengths to which the model pads its requests."""
-    if not (calls := padding_calls(meta)):
-        return ()
-    from graphpass.conversion.forms.length_buckets import stated_wishes
-
+    calls = padding_calls(meta)
     try:
         return tuple(sorted({n for pad in calls.values() for n in stated_wishes(pad)[1].buckets}))
     except (TypeError, ValueError):
