@@ -36,5 +36,5 @@ def diff(
 
     check_picture_path(Path(output), (old, new))
     result = diff_models(old, new, chosen)
-    diff_picture(result, focus, depth).write(Path(output))
+    diff_picture(result, focus, depth).write(Path(output), old.files.readers & new.files.readers)
     return result

@@ -75,6 +75,6 @@ def draw(
         prepared = prepare_conversion(source, options)
         planned, picture = prepared.plan, plan_picture(prepared, focus, depth)
     if path is not None:
-        picture.write(path)
+        picture.write(path, source.files.readers)
     view = picture.view
     return Drawing(source.label, path, view.title, len(view.boxes), view.hidden, planned, picture)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,6 +23,7 @@ from graphpass.edit.seeding import seed_checkpoint, with_seeded_constants
 from graphpass.edit.shrinking import Cutter, fewest, inlined, opened, without_loading, work_nodes
 from graphpass.errors import GraphpassError, NotApplicableError, OptionError, OutputError
 from graphpass.io.read import read_model
+from graphpass.io.scratch import temporary_folder
 from graphpass.io.write import check_output, save_model, write_model
 from graphpass.ir.edit import alone
 from graphpass.transforms.freeze import freeze
@@ -92,8 +92,8 @@ def reduce(
     source = load(model, **opening(given))
     check_output(source, target := Path(output), force=force)
     start = alone(source, source.metagraph(None if tags is None else comma_separated(tags)))
-    with tempfile.TemporaryDirectory(prefix="graphpass-") as folder:
-        search = _Search(start, Path(folder), target.name, failure_of, pattern, progress)
+    with temporary_folder() as folder:
+        search = _Search(start, folder, target.name, failure_of, pattern, progress)
         search.shrink()
         small = search.seeded() if seed_weights else search.best
         check_output(source, target, force=force)

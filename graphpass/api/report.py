@@ -29,7 +29,7 @@ def write_conversion_report(
     path: Path, prepared: PreparedConversion, model: Model, evidence: Evidence
 ) -> None:
     changes = diff_models(prepared.model, model, prepared.meta.tags)
-    conversion_report(prepared, changes, *evidence).write(path)
+    conversion_report(prepared, changes, *evidence).write(path, prepared.model.files.readers)
 
 
 def write_transform_report(
@@ -40,4 +40,5 @@ def write_transform_report(
     evidence: Evidence,
 ) -> None:
     changes = diff_models(before, after)
-    transformation_report(passes, changes, evidence.audit, evidence.verification).write(path)
+    report = transformation_report(passes, changes, evidence.audit, evidence.verification)
+    report.write(path, before.files.readers)

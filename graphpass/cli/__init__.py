@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 import click
 
@@ -63,14 +64,32 @@ def group() -> None:
     Completion in bash; for zsh, write zsh_source:
       eval "$(_GRAPHPASS_COMPLETE=bash_source graphpass)"
     """
+    from graphpass.io.scratch import remove_abandoned
+
+    remove_abandoned()
+
+
+def _leave(number: int, _: object) -> None:
+    """An exit, unlike the default action, removes temporary and half-written files on its way."""
+    from graphpass.io.scratch import drop_feeds
+
+    _handle_endings(signal.SIG_IGN)
+    drop_feeds()
+    sys.exit(128 + number)
+
+
+def _handle_endings(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+    """A signal that is ignored, as under `nohup`, stays so."""
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # An exit, unlike the default action, removes half-written output on its way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    _handle_endings(_leave)
     # NumPy multiplies no matrices here, and starting its threads doubles the cost of importing it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A model is millions of long-lived objects, which each full collection would walk in vain.
@@ -78,4 +97,6 @@ def main() -> None:
     try:
         group(prog_name="graphpass")
     finally:
+        # A closing terminal hangs up twice, which must not cut the cleaning short.
+        _handle_endings(signal.SIG_IGN)
         gc.freeze()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from graphpass.errors import ModelError
+from graphpass.io.access import readers_of
 from graphpass.io.parse import BARE_CHECKPOINT, CHUNKED, parse_file
 from graphpass.ir import Files, Model
 from graphpass.ir.decode import decode_model
@@ -149,7 +150,23 @@ def _read_place(given: Path, place: Path, export: ExportKeras | None) -> Model:
     else:
         files = Files(given, path)
     files = files if place == given else replace(files, packed=given.absolute())
-    return decode_model(proto, text=text, files=files)
+    model = decode_model(proto, text=text, files=files)
+    return replace(model, files=replace(files, readers=readers_of(_guards(model, given))))
+
+
+def _guards(model: Model, given: Path) -> set[Path]:
+    """The files and folders that one has to get through to read the model."""
+    if model.files.packed:
+        return {given, *(given / name for name in _KERAS_PARTS)}
+    found = {model.files.proto or given, *checkpoint_files(model), *asset_paths(model)}
+    top = given.absolute() if given.is_dir() else model.files.folder
+    return found | {up for path in found for up in path.parents if top and up.is_relative_to(top)}
+
+
+def asset_paths(model: Model) -> set[Path]:
+    """The files and folders that any MetaGraph of a SavedModel lists as its assets."""
+    folder, metas = model.files.folder, model.metagraphs
+    return {folder / "assets" / name for m in metas for _, name in m.assets} if folder else set()
 
 
 def _proto_in(folder: Path) -> Path:

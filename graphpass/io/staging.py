@@ -7,83 +7,66 @@ import filecmp
 import itertools
 import os
 import shutil
-import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from graphpass.io.access import make_folders, readers_of, restrict
 from graphpass.io.paths import resolved
+from graphpass.io.scratch import abandoned, held_folder, locked
+from graphpass.ir.model import Readers
 
 NEW, _OLD = "new", "old"
 _PREFIX = ".graphpass-"
+_EVERYONE = Readers()
 _UNREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes, readers: Readers = _EVERYONE) -> None:
     """Write one small file, which is then the old one or all of the new. Raises `OSError`."""
     if path.is_file() or not path.exists():
         try:
-            _replace_file(resolved(path), content)
+            _replace_file(resolved(path), content, readers)
             return
         except OSError as error:
             if error.errno not in _UNREPLACEABLE or not path.exists():
                 raise
     # A pipe, a device, a mounted file or one in a read-only folder can only be written into.
+    if path.is_file():
+        with contextlib.suppress(OSError):
+            restrict(path, readers)
     path.write_bytes(content)
 
 
-def _replace_file(target: Path, content: bytes) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+def _replace_file(target: Path, content: bytes, readers: Readers) -> None:
+    make_folders(target.parent, readers)
     with staging_folder(target.parent) as stage:
         new = stage / NEW / target.name
         new.write_bytes(content)
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(target, new)
+        restrict(new, readers)
         new.replace(target)
 
 
 @contextlib.contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
     """A folder with an empty `NEW` in it. Those that killed runs left in `parent` are removed."""
-    for left in parent.glob(f"{_PREFIX}*"):
-        # `NEW` is made once the lock is held, and `_OLD` may be the only copy of an earlier output.
-        with contextlib.suppress(OSError):
-            if (left / NEW).is_dir() and not os.path.lexists(left / _OLD):
-                with _locked(left):
-                    shutil.rmtree(left)
-    stage = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            stack.enter_context(_locked(stage))
-        stack.callback(shutil.rmtree, stage, ignore_errors=True)
-        (stage / NEW).mkdir()
+    for left in abandoned(parent, _PREFIX, NEW):
+        # `_OLD` may be the only copy of an earlier output.
+        if not os.path.lexists(left / _OLD):
+            shutil.rmtree(left, ignore_errors=True)
+    with held_folder(parent, _PREFIX, NEW) as stage:
         yield stage
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Raises `OSError` where there are no locks, and without `wait` if a living run holds it."""
-    if sys.platform == "win32":
-        raise OSError("folders cannot be locked")
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def move_into_place(stage: Path, target: Path, old: Sequence[Path], force: bool) -> None:
     """Move all that `NEW` holds to beside `target`, the model itself. The `old` files there go."""
     model = stage / NEW / target.name
     beside = [path for path in (stage / NEW).iterdir() if path != model]
-    target.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         if beside:
             with contextlib.suppress(OSError):
-                stack.enter_context(_locked(target.parent, wait=True))
+                stack.enter_context(locked(target.parent, wait=True))
         if len(old) == len(beside) and all(_is_copy(stage / NEW / p.name, p) for p in old):
             _move(model, target, stage, force)
         else:
@@ -114,7 +97,8 @@ def move_sparing(new: Path, target: Path) -> Path:
 
 
 def _is_copy(new: Path, old: Path) -> bool:
-    return new.is_file() and old.is_file() and filecmp.cmp(new, old, shallow=False)
+    is_alike = new.is_file() and old.is_file() and readers_of([new]) == readers_of([old])
+    return is_alike and filecmp.cmp(new, old, shallow=False)
 
 
 def _move_together(

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from graphpass.background import in_background
-from graphpass.errors import ModelError, OutputError
+from graphpass.errors import OutputError
+from graphpass.io.access import make_folders, readers_of, restrict
 from graphpass.io.checkpoint_subset import write_kept_tensors
+from graphpass.io.companions import companions, needed_files
 from graphpass.io.paths import resolved, resolved_above
 from graphpass.io.read import (
     PROTO_NAMES,
@@ -24,7 +26,7 @@ from graphpass.io.read import (
 from graphpass.io.serialize import serialized_parts
 from graphpass.io.staging import NEW, move_into_place, move_sparing, staging_folder
 from graphpass.ir import Model
-from graphpass.wording import printable
+from graphpass.wording import listed, printable
 
 # Waits for the copies that were begun early, and gives each by the file that it is a copy of.
 EarlyCopies: TypeAlias = Callable[[], Mapping[Path, Path]]
@@ -45,10 +47,10 @@ def copying_early(model: Model, output: Path | None) -> Iterator[EarlyCopies]:
         return
 
     def copy(folder: Path) -> dict[Path, Path]:
-        copies = {}
+        copies, needed = {}, sorted(needed_files(model).intersection(checkpoint_files(model)))
         # Whatever is not copied here is tried again later, and its fault reported then.
         with contextlib.suppress(OSError):
-            for index, source in enumerate(checkpoint_files(model)):
+            for index, source in enumerate(needed):
                 copies[source] = shutil.copyfile(source, folder / str(index))
         return copies
 
@@ -72,9 +74,12 @@ def staged(
         with _as_output_error(output):
             stage = stack.enter_context(staging_folder(_anchor(output)))
             write_model(model, stage / NEW / target.name, early=early)
+            _restrict_all(model, stage / NEW / target.name)
         yield stage / NEW / target.name
         check_output(model, output, force=force)
         with _as_output_error(output):
+            _tell_of_foreign(model, output)
+            make_folders(target.parent, model.files.readers)
             if _holds_other_files(target):
                 aside = move_sparing(stage / NEW / target.name, target)
                 message = "%s was no SavedModel, so it was moved to %s"
@@ -99,9 +104,9 @@ def check_output(model: Model, output: Path, *, force: bool = False) -> None:
             p for p in files.proto.parents if files.given.is_dir() and p.samefile(files.given)
         ]
     with _as_output_error(output):
-        inputs += companions(model, output).values()
+        inputs += companions(model, output).copies.values()
         protected = {form for p in inputs if p for form in (resolved(p), resolved_above(p))}
-        beside = companions(model, output) if model.kind == "metagraph" else ()
+        beside = companions(model, output).copies if model.kind == "metagraph" else ()
         targets = [output, *beside, *_old_shards(model, output)]
         for target in targets:
             for form in (resolved(target), resolved_above(target)):
@@ -153,7 +158,7 @@ def write_model(model: Model, path: Path, *, link: bool = False, early: EarlyCop
     parts = serialized_parts(model)
     if model.kind == "savedmodel":
         path.mkdir()
-    copies = companions(model, path)
+    copies = companions(model, path).copies
     for target in (target for target, source in copies.items() if source.is_dir()):
         target.mkdir()
     rewritten = write_kept_tensors(model, copies)
@@ -173,31 +178,25 @@ def write_model(model: Model, path: Path, *, link: bool = False, early: EarlyCop
         file.writelines(parts)
 
 
-def companions(model: Model, output: Path) -> dict[Path, Path]:
-    """Each file or folder that goes with the graph file: its place in `output`, and its source."""
-    if model.kind == "metagraph":
-        prefix = checkpoint_prefix(output)
-        return {Path(f"{prefix}{suffix}"): path for suffix, path in model.files.shards.items()}
-    folder = model.files.folder
-    if folder is None:
-        return {}
-    # The fingerprint, and a second graph file, would describe the model as it was.
-    stale = {folder / name for name in (*PROTO_NAMES, "fingerprint.pb")} | {model.files.proto}
-    stale |= {*model.files.omitted, *(folder / name for name in model.files.written)}
-    found = {}
-    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, (resolved(folder),))]
-    for directory, ancestors in pending:
-        for path in sorted(set(directory.iterdir()) - stale):
-            if path.is_dir():
-                if any(ancestor.is_relative_to(resolved(path)) for ancestor in ancestors):
-                    raise ModelError(f"{printable(path)} links to a folder above it; remove it")
-                pending.append((path, (*ancestors, resolved(path))))
-            elif not path.is_file():
-                raise ModelError(
-                    f"{printable(path)} is a broken link or not a regular file; mend or remove it"
-                )
-            found[output / path.relative_to(folder)] = path
-    return found
+def _restrict_all(model: Model, path: Path) -> None:
+    """Keep the model at `path` to the readers of its source, and each copy to those of its own."""
+    files = model.files
+    sources = companions(model, path).copies
+    if files.folder is not None:
+        names = {part for name in files.written for part in (name, *name.parents[:-1])}
+        sources |= {path / name: files.folder / name for name in names}
+    for written in (path, *sources, *([path / PROTO_NAMES[model.text]] * path.is_dir())):
+        own = readers_of([sources[written]] if written in sources and not files.packed else [])
+        restrict(written, files.readers & own)
+
+
+def _tell_of_foreign(model: Model, output: Path) -> None:
+    if foreign := companions(model, output).foreign:
+        top = model.files.folder or foreign[0].parent
+        logging.getLogger(__name__).warning(
+            "left out what lies outside the model and is not needed to load it: %s",
+            listed(str(path.relative_to(top)) for path in foreign),
+        )
 
 
 def _linked(source: Path, target: Path) -> bool:

@@ -14,6 +14,19 @@ Kind: TypeAlias = Literal["graphdef", "metagraph", "savedmodel"]
 
 
 @dataclass(frozen=True)
+class Readers:
+    """Who may read something besides its owner: everyone, else one group, else nobody."""
+
+    everyone: bool = True
+    group: int | None = None
+
+    def __and__(self, other: "Readers") -> "Readers":
+        if self.everyone or other.everyone:
+            return other if self.everyone else self
+        return self if self == other else Readers(everyone=False)
+
+
+@dataclass(frozen=True)
 class Files:
     """Where a model was read from; all None for one that came from memory.
 
@@ -24,6 +37,7 @@ class Files:
     made useless, and in `kept_tensors` the keys of the checkpoint that are still restored.
     `op_libraries` are the packages and shared libraries that define the model's custom ops.
     `packed` is the archive or the Keras model from which the other files were made.
+    `readers` could read all of the model, and only they may read what is made from it.
     """
 
     given: Path | None = None
@@ -37,6 +51,7 @@ class Files:
     """The files that a rewrite made, by their path inside a SavedModel's folder."""
     op_libraries: tuple[str, ...] = ()
     packed: Path | None = None
+    readers: Readers = Readers()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,6 +15,7 @@ from graphpass.io.paths import resolved
 from graphpass.io.read import checkpoint_files
 from graphpass.io.staging import write_whole
 from graphpass.ir import Model
+from graphpass.ir.model import Readers
 from graphpass.pictures.atlas import Atlas
 from graphpass.pictures.dot import dot_source
 from graphpass.pictures.focus import first_view
@@ -67,11 +68,11 @@ class Picture:
         source = dot_source(self.view, (self.title, self.headline), direction)
         return source.encode() if suffix == ".dot" else rendered(source, suffix[1:])
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, readers: Readers) -> None:
         """The file appears whole or not at all, and replaces what was there."""
         content = self.content(path.suffix.lower())
         try:
-            write_whole(path, content)
+            write_whole(path, content, readers)
         except OSError as error:
             raise _unwritable(path, error.strerror) from error
 

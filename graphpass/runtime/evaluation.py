@@ -1,10 +1,9 @@
 """Having TensorFlow compute a few pure nodes, in a child process."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from graphpass.io.scratch import temporary_folder
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.decode import decode_model
@@ -31,8 +30,8 @@ def evaluated(
     graph = graph.with_nodes(nodes)
     feed = {str(ref): Value(dtypes.name(graph.dtype(ref)), array) for ref, array in feeds.items()}
     found: dict[Ref, Array] = {}
-    with tempfile.TemporaryDirectory(prefix="graphpass-") as folder:
-        path = Path(folder, "constants.pb")
+    with temporary_folder() as folder:
+        path = folder / "constants.pb"
         write_model(replace(empty, metagraphs=(replace(empty.metagraphs[0], graph=graph),)), path)
         with Runner(Program("graphdef", str(path), as_served=False), "v1", timeout) as runner:
             pending = [fetches]

@@ -1,13 +1,14 @@
 """Google's TPU compiler, in a child process of its own. No TPU is needed, and nothing runs."""
 
+import contextlib
 import dataclasses
 import importlib.util
-import tempfile
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from graphpass.io.scratch import temporary_folder
 from graphpass.runtime.failures import ChildLostError
 from graphpass.runtime.launch import spawn
 from graphpass.runtime.process import Child
@@ -48,14 +49,15 @@ class TpuCompiler:
         self._target, self._timeout = target, timeout
         self._child: Child | None = None
         # libtpu always writes logs, by default to /tmp.
-        self._logs = tempfile.TemporaryDirectory(prefix="graphpass-", ignore_cleanup_errors=True)
+        self._stack = contextlib.ExitStack()
+        self._logs = self._stack.enter_context(temporary_folder())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._end()
-        self._logs.cleanup()
+        self._stack.close()
 
     def hbm_limit(self) -> int:
         """The bytes of HBM that a program may use on one core."""
@@ -74,7 +76,7 @@ class TpuCompiler:
         target = dataclasses.asdict(self._target)
         try:
             return self._child.ask(
-                job, values, target=target, logs=self._logs.name, **fields
+                job, values, target=target, logs=str(self._logs), **fields
             ).fields
         except ChildLostError:
             self._end()

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import json
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,8 @@ _PLAIN_MODULES = re.compile(
 
 def export(path: Path, output: Path, *, trust: bool) -> None:
     """`path` ends as its format demands. Raises `ChildError`."""
+    # Keras unpacks weights and assets, and a child that is killed removes nothing.
+    tempfile.tempdir = str(output.parent)
     config, version = _config(path)
     if not trust and (code := next(_code_in(config), None)):
         raise ChildError(
