@@ -5,10 +5,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import TypeAlias, Unpack
 
 from graphpass import ir
 from graphpass.api import options
@@ -18,19 +18,22 @@ from graphpass.api.load import ModelSource, blames_malformed, load, opening
 from graphpass.api.values import Names, Progress, comma_separated
 from graphpass.auditing.engine import examine
 from graphpass.auditing.registry import CHECKS
+from graphpass.edit import leftovers
 from graphpass.edit.context import PassContext, context_of
-from graphpass.edit.seeding import seed_checkpoint, with_seeded_constants
+from graphpass.edit.seeding import seeded_copy
 from graphpass.edit.shrinking import Cutter, fewest, inlined, opened, without_loading, work_nodes
 from graphpass.errors import GraphpassError, NotApplicableError, OptionError, OutputError
-from graphpass.io.read import read_model
-from graphpass.io.scratch import temporary_folder
-from graphpass.io.write import check_output, save_model, write_model
+from graphpass.io.companions import companions
+from graphpass.io.read import checkpoint_files
+from graphpass.io.scratch import dropping_feeds, temporary_folder
+from graphpass.io.write import check_output, save_model
 from graphpass.ir.edit import alone
 from graphpass.transforms.freeze import freeze
 from graphpass.transforms.prune import prune
 from graphpass.verification.options import DEFAULT_TIMEOUT
-from graphpass.wording import counted
+from graphpass.wording import counted, listed
 
+_Step: TypeAlias = Callable[[ir.Model], ir.Model]
 _STRUCTURE = [check for check in CHECKS if check.rule.code.startswith("STR")]
 
 
@@ -92,17 +95,17 @@ def reduce(
     source = load(model, **opening(given))
     check_output(source, target := Path(output), force=force)
     start = alone(source, source.metagraph(None if tags is None else comma_separated(tags)))
-    with temporary_folder() as folder:
+    with temporary_folder() as folder, dropping_feeds():
         search = _Search(start, folder, target.name, failure_of, pattern, progress)
         search.shrink()
-        small = search.seeded() if seed_weights else search.best
+        small = search.seeded(start) if seed_weights else search.best
         check_output(source, target, force=force)
         save_model(small, target, force=force)
     notes = []
+    if names := _left_out(source, search.best):
+        notes.append(f"left out {listed(names)}, which the failure does not need")
     if seed_weights:
-        notes.append(
-            "names, assets, strings, scalar constants and wide integers are the model's own"
-        )
+        notes.append("names, shapes, short strings and round scalars are the model's own")
     if _size(small) >= _size(start):
         notes.append("no part of the graph fails alone; the cause may lie in loading or saving")
     sizes = _size(source), _size(small)
@@ -121,6 +124,7 @@ class _Search:
     progress: Progress
     count: int = 1
     wanted: Failure = field(init=False)
+    _cleanings: Sequence[_Step] = ()
 
     def __post_init__(self) -> None:
         with self._written(self.best) as path:
@@ -135,14 +139,13 @@ class _Search:
         self._smallest = self.best
 
     def shrink(self) -> None:
-        files = self.best.files
-        if files.folder is not None:
-            # These hold real requests, and the paths of source files.
-            extras = {files.folder / name for name in ("assets.extra", "debug")}
-            if any(path.exists() for path in extras):
-                self._keeps(
-                    lambda: replace(self.best, files=replace(files, omitted=files.omitted | extras))
-                )
+        self._drop_files()
+        # A check that searches the file must not find an op in a record of it, once it is cut.
+        self._cleanings = self._takes(
+            leftovers.without_unused_op_defs,
+            leftovers.without_unread_collections,
+            leftovers.without_debug_info,
+        )
         while True:
             self._keeps(partial(inlined, self.best, every_call=False))
             self._cut()
@@ -153,24 +156,38 @@ class _Search:
         self._keeps(partial(without_loading, self.best))
         # Inlining may have added more than was then cut.
         self.best = self._smallest
+        self._takes(
+            leftovers.without_objects,
+            lambda model: _pruned(context_of(leftovers.without_idle_setup(model))),
+            leftovers.without_unread_tensors,
+        )
+        self._drop_files()
 
-    def seeded(self) -> ir.Model:
+    def _takes(self, *steps: _Step) -> Sequence[_Step]:
+        """Take those steps after which the model still fails."""
+        if self._keeps(partial(_after, steps, self.best)):
+            return steps
+        return [step for step in steps if self._keeps(partial(step, self.best))]
+
+    def _drop_files(self) -> None:
+        keeping = partial(leftovers.with_extra_files, self.best)
+        if not self._keeps(keeping):
+            extras = {str(path): path for path in leftovers.extra_files(self.best)}
+            fewest([*extras], lambda few: self._keeps(lambda: keeping([extras[n] for n in few])))
+
+    def seeded(self, original: ir.Model) -> ir.Model:
         """The best model with other weights, in files of its own."""
-        meta, path = self.best.metagraphs[0], self.folder / "seeded" / self.name
+        path = self.folder / "seeded" / self.name
         path.parent.mkdir()
-        write_model(self.best.with_metagraph(meta, with_seeded_constants(meta)), path)
-        prefix = read_model(path).files.checkpoint
-        if prefix is not None and not seed_checkpoint(prefix):
-            raise NotApplicableError(
-                f"{self.best.label}: the weights of its checkpoint's format cannot be replaced, so "
-                "nothing was written; save it again with a current TensorFlow"
-            )
-        if not self._fails(path):
+        small = seeded_copy(self.best, original, path)
+        with self._written(small) as copy:
+            fails = self._fails(copy)
+        if not fails:
             raise NotApplicableError(
                 f"{self.best.label} no longer fails with seeded weights, so nothing was written; "
                 "leave out --seed-weights if the real ones may be shared"
             )
-        return read_model(path)
+        return small
 
     def _openings(self) -> Iterator[Callable[[], ir.Model]]:
         yield partial(inlined, self.best, every_call=True)
@@ -193,7 +210,10 @@ class _Search:
         """Take the model that `make` gives, if it is another one, sound, and still fails."""
         try:
             model = make()
-            if model is self.best or not _structural_errors(model) <= self._faults:
+            if model is self.best:
+                return False
+            model = _after(self._cleanings, model)
+            if not _structural_errors(model) <= self._faults:
                 return False
             with self._written(model) as path:
                 if not self._fails(path):
@@ -220,6 +240,22 @@ class _Search:
             yield save_model(model, path)
         finally:
             shutil.rmtree(path.parent, ignore_errors=True)
+
+
+def _left_out(source: ir.Model, small: ir.Model) -> list[str]:
+    """The files of a SavedModel that are gone. The checkpoint's weights may be constants now."""
+    if (home := source.files.folder) is None:
+        return []
+    (copies, foreign), kept = companions(source, home), companions(small, home).copies
+    lost = (path for path in copies.keys() - kept - {*checkpoint_files(source)} if path.is_file())
+    paths = sorted((*lost, *foreign), key=lambda path: (len(path.parts), path))
+    return [str(path.relative_to(home)) for path in paths]
+
+
+def _after(steps: Sequence[_Step], model: ir.Model) -> ir.Model:
+    for step in steps:
+        model = step(model)
+    return model
 
 
 def _pruned(context: PassContext) -> ir.Model:

@@ -12,7 +12,7 @@ from graphpass.edit.attributes import with_op
 from graphpass.edit.context import PassContext
 from graphpass.edit.inlining import flattened, inlinable
 from graphpass.edit.metagraph_def import with_metagraph_def
-from graphpass.edit.trimming import trimmed
+from graphpass.edit.trimming import trimmed, with_collections_filtered
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import encode_shape
 from graphpass.ir.edit import Builder, Names, only, rewired
@@ -89,7 +89,8 @@ class Cutter:
         whole = {name: node for name, node in graph.nodes.items() if name in self.loading}
         whole |= {node.name: node for node in (*builder.nodes, *nodes)}
         meta = self.meta.with_graphs([only(replace(graph, nodes=whole), whole)])
-        return self._with_signature(replace(self.model, metagraphs=(meta,)), fed, fetched)
+        model = with_collections_filtered(replace(self.model, metagraphs=(meta,)), graph)
+        return self._with_signature(model, fed, fetched)
 
     def _needs(self, name: str) -> Iterator[str]:
         graph = self.meta.graph
