@@ -5,9 +5,11 @@ carry the condition as one more variable, stop when that turns false, and leave 
 whatever called it.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
+from graphpass.analysis.shapes import infer_shapes
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, only, rewired
 from graphpass.ir.graph import Result
@@ -15,11 +17,14 @@ from graphpass.ir.inline import inline_calls
 from graphpass.ir.marks import must_compile, without_check
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
+from graphpass.ops.refusals import Range, index_slot, range_of
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, IF_OPS, WHILE_OPS
 
 # On a loop whose assertions were taken out: the name of its body then.
 _CARRIED_ATTR = "_graphpass_carries_checks"
+# On a loop that was given assertions of its indices, and on each node that takes those.
+IN_RANGE_ATTR = "_graphpass_in_range"
 
 
 def is_check(meta: MetaGraph, node: Node) -> bool:
@@ -28,6 +33,62 @@ def is_check(meta: MetaGraph, node: Node) -> bool:
         return has(node.op, Trait.CHECKS)
     inner = [n for n in meta.nodes_under([node]) if n.op not in (ARG, "NoOp", "Const", "Identity")]
     return bool(inner) and all(n.op == "Assert" for n in inner)
+
+
+def assert_in_range(
+    builder: Builder, name: str, indices: Ref, dtype: int, limits: Ref, tests: Sequence[str]
+) -> str:
+    """Add an assertion that the node `name` can take its indices: see `ops.refusals.Range`."""
+
+    def wide(tensor: Ref, given: int) -> Ref:
+        return builder.add("Cast", tensor, SrcT=given, DstT=dtypes.INT64)
+
+    values = wide(indices, dtype)
+    holds = builder.add(tests[1], values, wide(limits, dtypes.INT32), T=dtypes.INT64)
+    if tests[0]:
+        above = builder.add(tests[0], values, builder.constant(0, dtypes.INT64), T=dtypes.INT64)
+        holds = builder.add("LogicalAnd", above, holds)
+    flat = builder.add("Reshape", holds, builder.constant([-1]), T=dtypes.BOOL)
+    text = f"an index of node {name} is out of range for the sizes".encode(errors="replace")
+    message = builder.constant(text, dtypes.STRING), limits
+    every = builder.add("All", flat, builder.constant(0))
+    return builder.add("Assert", every, *message, T=[dtypes.STRING, dtypes.INT32]).node
+
+
+def with_ranges_asserted(meta: MetaGraph, bodies: Iterable[str]) -> MetaGraph:
+    """`meta`, in which these bodies of loops assert what the CPU kernels of their ops would."""
+
+    def leads_to_an_index(call: Node) -> bool:
+        inner = (node for node in meta.nodes_under([call]) if index_slot(node) is not None)
+        return any(inner) and not (must_compile(call) or must_compile(meta.callee(call) or call))
+
+    for name in bodies:
+        (graph, loop), *_ = meta.callers[name]
+        body = inline_calls(meta, meta.functions[name], leads_to_an_index)[0]
+        shapes, nodes, checks = infer_shapes(meta, body), dict(body.nodes), []
+        builder = Builder(Names([*nodes, *(result.name for result in body.results)]), "indices/")
+        for node in body.nodes.values():
+            slot, facts = index_slot(node), [shapes[ref] for ref in node.inputs]
+            if slot is not None and (bounds := range_of(node, facts, shapes[Ref(node.name)])):
+                indices = node.inputs[slot], body.dtype(node.inputs[slot])
+                limits = _limits(builder, body, node, bounds)
+                checks.append(assert_in_range(builder, node.name, *indices, limits, bounds.tests))
+                nodes[node.name] = node.with_attrs(**{IN_RANGE_ATTR: True})
+        exits = {**body.control_results, **{check: check for check in checks}}
+        body = replace(body.with_nodes([*nodes.values(), *builder.nodes]), control_results=exits)
+        loop = loop.with_attrs(**{IN_RANGE_ATTR: True})
+        meta = meta.with_graphs([body, replace(graph, nodes={**graph.nodes, loop.name: loop})])
+    return meta
+
+
+def _limits(builder: Builder, graph: Graph, node: Node, bounds: Range) -> Ref:
+    holder = Ref(node.name) if bounds.holder is None else node.inputs[bounds.holder]
+    if (dtype := graph.dtype(holder)) == dtypes.RESOURCE:
+        dtype = node.attr("dtype")
+        holder = builder.add("ReadVariableOp", holder, dtype=dtype)
+    picks = builder.constant(list(bounds.axes)), builder.constant(0)
+    types: dict[str, Any] = dict.fromkeys(("Tparams", "Tindices", "Taxis"), dtypes.INT32)
+    return builder.add("GatherV2", builder.add("Shape", holder, T=dtype), *picks, **types)
 
 
 def checking_loops(meta: MetaGraph, nodes: Collection[Node]) -> dict[str, Node]:
@@ -69,10 +130,10 @@ def with_checks_carried(meta: MetaGraph, bodies: Collection[str]) -> MetaGraph:
     return meta
 
 
-def carried_bodies(meta: MetaGraph) -> set[str]:
-    """The bodies that `with_checks_carried` was given."""
-    loops = (node for callers in meta.callers.values() for _, node in callers)
-    return {str(node.attr(_CARRIED_ATTR)) for node in loops if _CARRIED_ATTR in node.attrs}
+def carried_bodies(meta: MetaGraph) -> set[tuple[str, bool]]:
+    """The bodies that `with_checks_carried` was given, and whether `with_ranges_asserted` was."""
+    loops = (n for callers in meta.callers.values() for _, n in callers if _CARRIED_ATTR in n.attrs)
+    return {(str(loop.attr(_CARRIED_ATTR)), IN_RANGE_ATTR in loop.attrs) for loop in loops}
 
 
 def _is_own(meta: MetaGraph, loop: Node) -> bool:

@@ -47,6 +47,7 @@ class Cause(StrEnum):
     )
     OUTSIDE_BATCH = "outside-batch", "runs for each request, outside the shared batch"
     CHECKED = "checked", "leads to a check of the request, which the host makes first"
+    INDEX = "index", "must refuse an index of the request that is out of range, which XLA does not"
     BATCH_SIZE = "batch-size", "computes the size of the whole batch for the host"
     LENGTH_BUCKET = "length-bucket", "pads a request to its bucket, or cuts a result back"
     KEPT_ON_HOST = "kept-on-host", "matches --keep-on-host"

@@ -14,7 +14,13 @@ from graphpass.analysis.flow import bound_inputs
 from graphpass.analysis.gradient_sums import with_axes_kept
 from graphpass.analysis.selection import declared_shape, housekeeping
 from graphpass.analysis.shapes import Fact, Shapes
-from graphpass.analysis.variables import exported_name, exported_writers, read_only_variables
+from graphpass.analysis.variables import (
+    exported_name,
+    exported_writers,
+    loading_nodes,
+    read_only_variables,
+    variable_writers,
+)
 from graphpass.analysis.wrappers import Reached, call_behind, descended
 from graphpass.analysis.write_backs import without_write_backs
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, Signature
@@ -62,14 +68,14 @@ class Site:
     variable_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The top-level variables behind each of a function's handle arguments."""
     writers: Mapping[str, str] = field(default_factory=dict)
-    """The top-level variables that count as written for an exported function, with its name."""
+    """The top-level variables that no request writes and something else may, with what that is."""
 
     def variables_behind(self, handle: str) -> tuple[str, ...]:
         """The VarHandleOps that a handle stands for: several only if signatures differ in it."""
         return self.variable_names.get(handle, (handle,))
 
-    def exported_writer(self, handle: Ref) -> str:
-        """The exported function that alone makes a variable count as written; else empty."""
+    def other_writer(self, handle: Ref) -> str:
+        """What writes a variable that no request does; else empty."""
         behind = self.variables_behind(self.graph.copied_from(handle).node)
         return self.writers[behind[0]] if all(map(self.writers.__contains__, behind)) else ""
 
@@ -78,15 +84,11 @@ def find_sites(
     meta: MetaGraph,
     chosen: Sequence[Signature],
     affected_signatures: Sequence[Signature] = (),
-    *,
-    copies_once: bool = False,
 ) -> list[Site]:
-    """The sites of the chosen signatures. Clusters also suit the feeds of the affected ones.
-
-    `copies_once` says that nothing can make the device read a variable anew.
-    """
+    """The sites of the chosen signatures. Clusters also suit the feeds of the affected ones."""
     every = [*meta.signatures.values(), *(s for s in chosen if not s.name)]
     read_only = read_only_variables(meta, serving_nodes(meta, chosen))
+    loading = loading_nodes(meta)
 
     entries: dict[str, Reached] = {}
     at_top = []
@@ -101,14 +103,16 @@ def find_sites(
     groups: dict[str, dict[str, Reached]] = {}
     for name, entry in descended(meta, entries).items():
         groups.setdefault(entry.function, {})[name] = entry
-    # Copies are dropped when a writer ends, which is too late for one that runs a site itself.
+    # A device may keep a copy of what is read-only, so only loading may write that.
     writers = {
-        variable: name
-        for function, written in exported_writers(meta).items()
-        if copies_once or not groups.keys().isdisjoint(meta.with_callees([function]))
-        for name in [exported_name(meta, function)]
-        for variable in written & read_only
+        variable: f"node {name}"
+        for name, variable in variable_writers(meta, serving_nodes(meta, chosen))
+        if name not in loading
     }
+    for function, written in exported_writers(meta).items():
+        writers |= dict.fromkeys(
+            written & read_only, f"exported function {exported_name(meta, function)}"
+        )
     read_only -= writers.keys()
     sites = [_function_site(meta, group, read_only) for group in groups.values()]
     if at_top:

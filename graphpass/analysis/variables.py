@@ -10,14 +10,14 @@ from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.objects import object_paths
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
-from graphpass.schema.families import VARIABLE_OPS, WHILE_OPS
+from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS, WHILE_OPS
 
 _HARMLESS = Trait.READS_VARIABLE | Trait.INSPECTS_VARIABLE
 _FORWARDING = Trait.COPY | Trait.GATE
 
 
 def is_mirror(node: Node) -> bool:
-    """Whether `convert` made this variable: a copy of a weight, which the first request fills."""
+    """Whether `convert` made this resource, such as a copy of a weight. A request fills it."""
     return str(node.attr("shared_name")).startswith("graphpass_")
 
 
@@ -46,16 +46,29 @@ def read_only_variables(meta: MetaGraph, running: Collection[str]) -> set[str]:
     return {node.name for node in _variables(top) if resource_name(node) not in written}
 
 
-def variable_writers(meta: MetaGraph, serving: Collection[str]) -> list[str]:
-    """The top-level nodes outside `serving` that may write a variable which requests only read."""
+def variable_writers(meta: MetaGraph, serving: Collection[str]) -> list[tuple[str, str]]:
+    """The top-level nodes outside `serving` that may write a variable which requests only read,
+    each with that variable."""
     top, uses = meta.graph, _Uses(meta)
     return [
-        name
+        (name, variable)
         for variable in sorted(read_only_variables(meta, serving))
         for name in top.consumers[variable]
         if name not in serving
         and uses.trace(top, Ref(variable), _Except(top, variable, name)) is None
     ]
+
+
+def loading_nodes(meta: MetaGraph) -> set[str]:
+    """The top-level nodes that save or restore, and each variable's initialiser."""
+    top = meta.graph
+    found = top.upstream([*meta.init_nodes, *meta.restore_nodes, *meta.save_nodes])
+    restores = meta.nodes_running(lambda node: has(node.op, Trait.CHECKPOINT))
+    assignments = [n for n in top.nodes_of(lambda op: has(op, Trait.ASSIGNS)) if n.inputs]
+    # A variable's first assignment in file order is made with it.
+    first = {node.inputs[0].node: node.name for node in reversed(assignments)}
+    fed = top.downstream(node.name for node in top.nodes_of(PLACEHOLDER_OPS.__contains__))
+    return found | top.downstream(restores) | {*first.values()} - fed
 
 
 def exported_writers(meta: MetaGraph) -> dict[str, set[str]]:

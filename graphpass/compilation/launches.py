@@ -9,6 +9,7 @@ from graphpass.analysis.shapes import Fact, Shapes, infer_shapes
 from graphpass.compilation.requests import InputShapes, Requests
 from graphpass.devices.clusters import TpuCluster
 from graphpass.ir import MetaGraph, Node, Ref
+from graphpass.ir.marks import is_last_resort
 from graphpass.runtime import ChildError
 from graphpass.schema import dtypes
 from graphpass.verification.clusters import excerpts
@@ -66,6 +67,7 @@ def inferred_launches(
                 pending += (
                     (inner, _inside(shapes, node, inner), set(inner.graph.nodes))
                     for inner in frame.entered_by(node)
+                    if not is_last_resort(node, inner.graph)
                 )
     return launches
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from graphpass.analysis.sites import serving_nodes
-from graphpass.analysis.variables import exported_writers, variable_writers
+from graphpass.analysis.variables import loading_nodes, variable_writers
 from graphpass.conversion.forms.batching import call_batched
 from graphpass.conversion.forms.bfloat16 import call_in_bfloat16, call_with_copies
 from graphpass.conversion.forms.collectives import Collectives
@@ -14,13 +14,19 @@ from graphpass.conversion.forms.host_replicas import HostCaller, with_inlinable_
 from graphpass.conversion.forms.sharding import call_sharded
 from graphpass.conversion.forms.tpu_replicas import TpuReplicaCaller
 from graphpass.conversion.forms.tpu_serving import call_on_tpu
+from graphpass.conversion.index_checks import call_checked
 from graphpass.conversion.jit import has_compiled_calls, with_compilation_settled
-from graphpass.conversion.mirrored_weights import MirroredWeights, with_forgetting
+from graphpass.conversion.mirrored_weights import MirroredWeights, with_copies_loaded_anew
 from graphpass.conversion.outline import Call, Caller, CallSite, outline_clusters
 from graphpass.conversion.prepare import PreparedConversion
+from graphpass.conversion.routes import call_by_loader
+from graphpass.conversion.watched_weights import call_watched
 from graphpass.io.read import checkpoint_files
 from graphpass.io.serialize import serialized_parts
 from graphpass.ir import MetaGraph, Model
+from graphpass.planning.indices import index_checks
+from graphpass.planning.precision import Bfloat16Choice
+from graphpass.planning.weights import is_weight
 
 _GPU = re.compile(r"(^|/)(device:)?(xla_)?gpu(:|/|$)", re.IGNORECASE)
 
@@ -37,7 +43,8 @@ def apply_conversion(prepared: PreparedConversion) -> Model:
         )
     if calls.mirrors:
         writers = variable_writers(old, serving_nodes(old, prepared.signatures))
-        meta = with_forgetting(meta, calls.mirrors, writers, list(exported_writers(meta)))
+        loaders = loading_nodes(old).intersection(name for name, _ in writers)
+        meta = with_copies_loaded_anew(meta, calls.mirrors, loaders)
     if prepared.options.target == "tpu":
         meta = _without_gpu_pins(meta)
     else:
@@ -64,18 +71,44 @@ class _Calls:
             caller = partial(call_in_bfloat16, self.prepared.meta, bfloat16, caller)
         if splits := self.prepared.splits.get(at.subgraph):
             caller = partial(call_sharded, splits, options.cores, caller)
+        narrowed = bfloat16.variables if bfloat16 else ()
+        if narrowed and not options.keeps_weights_on_devices:
+            copies = MirroredWeights(
+                at.placement, at.name, self._key, narrowed, [""], set(narrowed)
+            )
+            self.mirrors.append(copies)
+            caller = partial(call_with_copies, copies, caller)
+        if self.prepared.model.kind == "savedmodel":
+            caller = self._for_python(at, bfloat16, caller)
         if options.batching:
             caller = partial(
                 call_batched, options.batching, options.length_buckets, self._key, caller
             )
-        if bfloat16 and bfloat16.variables and not options.keeps_weights_on_devices:
-            variables = bfloat16.variables
-            copies = MirroredWeights(
-                at.placement, at.name, self._key, variables, [""], set(variables)
-            )
-            self.mirrors.append(copies)
-            caller = partial(call_with_copies, copies, caller)
+        if options.batching or options.target == "tpu":
+            site, shapes, batched = at.placement.site, at.placement.shapes, bool(options.batching)
+            if checks := list(index_checks(site, shapes, at.subgraph, batched=batched)):
+                caller = partial(call_checked, checks, caller)
         return caller(at)
+
+    def _for_python(self, at: CallSite, bfloat16: Bfloat16Choice | None, caller: Caller) -> Caller:
+        """Under `tf.saved_model.load` any variable can be assigned, and all requests would meet
+        in one collective."""
+        options, site = self.prepared.options, at.placement.site
+        has_variables = any(ref.node in site.variables for ref in at.subgraph.inputs)
+        if options.target == "tpu":
+            has_mirrors = options.keeps_weights_on_devices or bool(bfloat16 and bfloat16.variables)
+            is_copied = has_variables and (has_mirrors or options.count is None)
+            return partial(call_watched, self._key, has_mirrors, caller) if is_copied else caller
+        if not (has_variables or options.collectives):
+            return caller
+        direct: Caller = HostCaller(options.host_devices, self._key, None, {}, None)
+        if bfloat16:
+            reads = {user for ref in bfloat16.variables for user in site.graph.consumers[ref.node]}
+            wide = replace(bfloat16, nodes=bfloat16.nodes - reads)
+            direct = partial(call_in_bfloat16, self.prepared.meta, wide, direct)
+        # Without weights to copy, both ways call one function.
+        name = at.name + "_direct" * any(is_weight(site, ref) for ref in at.subgraph.inputs)
+        return partial(call_by_loader, caller, lambda way: direct(way._replace(name=name)))
 
     @cached_property
     def _plain(self) -> Caller:
@@ -83,7 +116,7 @@ class _Calls:
         if options.count is None:
             return partial(call_on_tpu, options.metadata)
         narrowed = {
-            subgraph: bfloat16.variables
+            self.prepared.names[subgraph]: bfloat16.variables
             for subgraph, bfloat16 in self.prepared.bfloat16_choices.items()
         }
         if options.target == "tpu":

@@ -7,13 +7,37 @@ what the original would, and only the first one's result is used.
 """
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 
 from graphpass.analysis.batch import Rows, Source
-from graphpass.conversion.indexing import arithmetic, dimension, reshaped, take, up_to, vector
+from graphpass.conversion.indexing import (
+    all_equal,
+    arithmetic,
+    dimension,
+    reshaped,
+    take,
+    up_to,
+    vector,
+)
 from graphpass.ir import Ref
 from graphpass.ir.edit import Builder
 from graphpass.schema.dtypes import INT32, base
+
+
+def count_examples(builder: Builder, sources: Sequence[tuple[Source, int]]) -> tuple[Ref, Ref]:
+    """The number of examples, and whether there are any and each source, given with its dtype,
+    has the shape that the analysis took it to have."""
+    shapes = [builder.add("Shape", source.ref, T=base(dtype)) for source, dtype in sources]
+    first = sources[0][0]
+    rows = take(builder, shapes[0], INT32, first.axis)
+    batch = arithmetic(builder, "FloorDiv", rows, first.factor)
+    fits = arithmetic(builder, "Greater", batch, 0)
+    for (source, _), shape in zip(sources, shapes, strict=True):
+        known = {axis: size for axis, size in enumerate(source.sizes) if size is not None}
+        wanted = vector(builder, arithmetic(builder, "Mul", batch, source.factor), *known.values())
+        found = take(builder, shape, INT32, builder.constant([source.axis, *known]))
+        fits = builder.add("LogicalAnd", fits, all_equal(builder, found, wanted))
+    return batch, fits
 
 
 class BatchShares:
@@ -27,14 +51,7 @@ class BatchShares:
     ) -> None:
         """`sources` come with their dtypes."""
         self._builder, self._replicas = builder, replicas
-        shapes = [builder.add("Shape", source.ref, T=base(dtype)) for source, dtype in sources]
-        first = sources[0][0]
-        batch = self._int("FloorDiv", take(builder, shapes[0], INT32, first.axis), first.factor)
-        checks = [self._int("Greater", batch, 0)]
-        checks += (
-            self._fits(s, shape, batch) for (s, _), shape in zip(sources, shapes, strict=True)
-        )
-        self._splits = reduce(lambda a, b: builder.add("LogicalAnd", a, b), checks)
+        batch, self._splits = count_examples(builder, sources)
         self.total = self._if_split(batch)
         self.each = self._int("FloorDiv", self._int("AddV2", self.total, replicas - 1), replicas)
 
@@ -77,14 +94,6 @@ class BatchShares:
         slots = up_to(self._builder, self._int("Mul", self.each, self._replicas))
         examples = self._int("Minimum", slots, self._int("Sub", self.total, 1))
         return reshaped(self._builder, examples, INT32, self._replicas, self.each)
-
-    def _fits(self, source: Source, shape: Ref, batch: Ref) -> Ref:
-        """Whether a tensor has the shape that the analysis took it to have."""
-        builder = self._builder
-        known = {axis: size for axis, size in enumerate(source.sizes) if size is not None}
-        wanted = vector(builder, self._int("Mul", batch, source.factor), *known.values())
-        found = take(builder, shape, INT32, builder.constant([source.axis, *known]))
-        return builder.add("All", self._int("Equal", found, wanted), builder.constant(0))
 
     def _outer(self, rows: Rows) -> Ref | int:
         return 1 if rows.outer == 1 else self._if_split(self._builder.constant(rows.outer))

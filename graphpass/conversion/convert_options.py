@@ -11,7 +11,7 @@ from graphpass.analysis.selection import Selection
 from graphpass.conversion.forms.batching import Batching
 from graphpass.conversion.forms.tpu_replicas import resident_devices
 from graphpass.devices.assignment import assign_devices, load_assignment
-from graphpass.devices.hosts import replica_devices
+from graphpass.devices.hosts import replica_devices, task_of
 from graphpass.devices.metadata import DEPRECATED, ReplicateMetadata
 from graphpass.devices.topology import Topology, load_topology
 from graphpass.errors import OptionError
@@ -111,6 +111,11 @@ class ConvertOptions:
             raise OptionError(
                 "--batch-sizes is for concurrent requests, under which --collectives are not "
                 "safe; leave one out"
+            )
+        if self.batching and self.devices and any(map(task_of, self.host_devices)):
+            raise OptionError(
+                "--batch-sizes cannot reach the tasks in --devices, as a batch runs in one "
+                "process; name that process's own devices, such as GPU:0, or leave it out"
             )
 
     @property

@@ -11,6 +11,10 @@ def arithmetic(builder: Builder, op: str, *operands: Ref | int) -> Ref:
     return builder.add(op, *refs, T=INT32)
 
 
+def all_equal(builder: Builder, one: Ref, other: Ref | int) -> Ref:
+    return builder.add("All", arithmetic(builder, "Equal", one, other), builder.constant(0))
+
+
 def vector(builder: Builder, *items: Ref | int) -> Ref:
     refs = (item if isinstance(item, Ref) else builder.constant(item) for item in items)
     return builder.add("Pack", *refs, N=len(items), T=INT32)

@@ -20,7 +20,7 @@ from graphpass.devices.clusters import (
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
-from graphpass.ir.marks import COMPILED_ATTR, UNOPTIMISED
+from graphpass.ir.marks import COMPILED_ATTR, UNOPTIMISED, WATCHES_ATTR
 from graphpass.ir.tensors import make_constant
 from graphpass.ops import Trait, has
 from graphpass.ops.stablehlo.call import emulated
@@ -61,8 +61,10 @@ def _lower_metagraph(meta: MetaGraph) -> MetaGraph:
     for graph in meta.graphs():
         for node in graph.nodes.values():
             _require_emulable(meta, graph, node)
+    given = meta
     on_tpu = {node for cluster in formed_clusters(meta) for node in cluster_nodes(meta, cluster)}
     meta = meta.with_each_node(lambda node: emulated(node) if node in on_tpu else node)
+    meta = meta.with_each_node(lambda n: _nothing_watched(n) if WATCHES_ATTR in n.attrs else n)
     fed = [ref for signature in meta.signatures.values() for ref in signature.fed]
     launches = [name for name, node in meta.graph.nodes.items() if node.op == "TPUPartitionedCall"]
     meta = meta.with_graphs([with_feeds_shielded(meta.graph, fed, launches)])
@@ -72,7 +74,7 @@ def _lower_metagraph(meta: MetaGraph) -> MetaGraph:
         for name in [cluster.name for cluster in clusters_in(graph) if cluster.metadata]:
             graph = unroll_replicas(meta, graph, name)
         unrolled.append(graph)
-    lowered = without_orphans(meta, meta.with_graphs(unrolled))
+    lowered = without_orphans(given, meta.with_graphs(unrolled))
     names, graphs = Names(lowered.functions), list[Graph]()
     for graph in map(_lower_graph, lowered.graphs()):
         compiled = [name for name, node in graph.nodes.items() if COMPILED_ATTR in node.attrs]
@@ -181,6 +183,11 @@ def _partitioned_input(node: Node, builder: Builder) -> Node:
 
 def _nothing(node: Node, _: Builder) -> Node:
     return make_node(node.name, "NoOp")
+
+
+def _nothing_watched(node: Node) -> Node:
+    """A plain call reads its variables each time."""
+    return replace(make_constant(node.name, dtypes.FLOAT32, [0], ()), controls=node.controls)
 
 
 def _empty_string(node: Node, _: Builder) -> Node:

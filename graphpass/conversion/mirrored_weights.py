@@ -5,12 +5,12 @@ the copy of whichever device the function is called on, and one function serves 
 """
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from graphpass.devices.hosts import task_of
-from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.attrs import encode_attr
 from graphpass.ir.edit import Builder, Names
 from graphpass.planning.placement import Placement
@@ -70,7 +70,7 @@ class MirroredWeights:
             return handle
         return builder.add("ReadVariableOp", handle, dtype=self._held(weight))
 
-    def ensure(self, builder: Builder) -> tuple[str, list[Graph]]:
+    def ensure(self, builder: Builder, waits: Sequence[str] = ()) -> tuple[str, list[Graph]]:
         """Add nodes that copy the weights unless every device has them; name the last one."""
         check, store = self._check(), self._store()
         tasks: dict[str, list[str]] = {}
@@ -86,6 +86,7 @@ class MirroredWeights:
             "If",
             reduce(lambda a, b: builder.add("LogicalAnd", a, b), present),
             *self.weights,
+            controls=waits,
             Tcond=dtypes.BOOL,
             Tin=list(map(self._taken, self.weights)),
             Tout=[dtypes.BOOL],
@@ -224,40 +225,23 @@ class MirroredWeights:
         )
 
 
-def with_forgetting(
-    meta: MetaGraph,
-    mirrors: Sequence[MirroredWeights],
-    writers: Sequence[str],
-    exported: Sequence[str],
+def with_copies_loaded_anew(
+    meta: MetaGraph, mirrors: Sequence[MirroredWeights], loaders: Iterable[str]
 ) -> MetaGraph:
-    """`meta`, where whatever writes the weights outside a request makes the devices drop theirs.
+    """`meta`, where the top-level nodes that load the weights make the devices drop their copies.
 
-    `writers` are top-level nodes: workers outlive a session, so a restore would otherwise leave
-    the old weights in use. `exported` are functions that `tf.saved_model.load` offers.
+    Nothing else writes them. Workers outlive a session, so another would find the old ones.
     """
-    writers = [name for name in writers if name in meta.graph.nodes]
-    if not mirrors or not (writers or exported):
+    nodes = dict(meta.graph.nodes)
+    if not (loaders := set(loaders).intersection(nodes)):
         return meta
-    graphs = functions = [mirror.forget() for mirror in mirrors]
-
-    def forgetting(graph: Graph, after: Sequence[str]) -> tuple[list[Node], str]:
-        builder = Builder(Names(graph.nodes), "graphpass_forget/")
-        calls = [
-            add_call(builder.within(mirror.name, device), function, controls=after).node
-            for mirror, function in zip(mirrors, functions, strict=True)
-            for device in mirror.flag_devices
-        ]
-        return builder.nodes, builder.add("NoOp", controls=calls).node
-
-    if writers:
-        added, forgotten = forgetting(meta.graph, ())
-        nodes: dict[str, Node] = dict(meta.graph.nodes)
-        nodes |= {n: replace(nodes[n], controls=(*nodes[n].controls, forgotten)) for n in writers}
-        graphs = [meta.graph.with_nodes([*nodes.values(), *added]), *graphs]
-    for function in map(meta.functions.__getitem__, exported):
-        last = [name for name in dict.fromkeys(function.exits()) if name not in function.args]
-        added, forgotten = forgetting(function, last)
-        exits = {**function.control_results, forgotten.replace("/", "_"): forgotten}
-        whole = function.with_nodes([*function.nodes.values(), *added])
-        graphs = [*graphs, replace(whole, control_results=exits)]
-    return meta.with_graphs(graphs)
+    functions = [mirror.forget() for mirror in mirrors]
+    builder = Builder(Names(nodes), "graphpass_forget/")
+    calls = [
+        add_call(builder.within(mirror.name, device), function).node
+        for mirror, function in zip(mirrors, functions, strict=True)
+        for device in mirror.flag_devices
+    ]
+    forgotten = builder.add("NoOp", controls=calls).node
+    nodes |= {n: replace(nodes[n], controls=(*nodes[n].controls, forgotten)) for n in loaders}
+    return meta.with_graphs([meta.graph.with_nodes([*nodes.values(), *builder.nodes]), *functions])

@@ -49,7 +49,7 @@ def plan_padding(
     wishes = Wishes(options.length_buckets, _values(meta, chosen, options.pad), target.batch_axes)
     graphs, functions, buckets, notes, obstacles = {}, list[Graph](), set[int](), [], []
     taken = Names(meta.functions)
-    for site in find_sites(meta, chosen, copies_once=target.copies_once):
+    for site in find_sites(meta, chosen):
         names = listed(filter(None, site.signatures)) if any(site.signatures) else ""
         whose = f"signature {names}" if names else "the graph"
         try:

@@ -12,7 +12,7 @@ from graphpass.conversion.forms.tpu_replicas import ALL_REDUCE_DTYPES
 from graphpass.conversion.pad_sites import plan_padding
 from graphpass.conversion.refusals import batching_refusal, both, placement_refusal
 from graphpass.devices.clusters import formed_clusters, is_tpu_op, uses_tpu
-from graphpass.devices.hosts import replica_calls
+from graphpass.devices.hosts import replica_calls, task_of
 from graphpass.errors import ModelError, NotApplicableError, OptionError
 from graphpass.ir import MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import Names
@@ -218,11 +218,9 @@ def _notes(options: ConvertOptions, host: Sequence[HostGroup]) -> Iterator[str]:
             f"the runtime must have all {count} devices; with fewer, the collectives time out "
             f"after {TIMEOUT_SECONDS:.0f} s"
         )
-        yield (
-            "collectives take concurrent requests only in one local session, as TF Serving has; "
-            "under tf.saved_model.load or across workers, send one request at a time. After a "
-            "collective fails, the process must be restarted"
-        )
+        if len({task_of(device) for device in options.host_devices}) > 1:
+            yield "collectives across workers take one request of a session at a time"
+        yield "after a collective times out, the session must be made anew"
     else:
         yield f"the runtime needs {count} {kind} devices, or soft placement to make do with fewer"
 
@@ -231,13 +229,14 @@ def _option_notes(
     meta: MetaGraph, options: ConvertOptions, plan: Plan, placements: Sequence[Placement]
 ) -> Iterator[str]:
     if batching := options.batching:
-        split = f"is split above {batching.largest:,} rows, and " if batching.splits else ""
-        yield f"a request {split}is refused above {batching.largest_request:,} rows"
+        largest = batching.largest_request
+        split = f"is split above {batching.largest:,} rows, and " * (largest > batching.largest)
+        yield f"a request {split}runs alone above {largest:,} rows"
         is_open = any(has_open_sizes(p, subgraph) for p in placements for subgraph in p.subgraphs)
         if is_open and not options.length_buckets:
             yield (
-                "a cluster's inputs may differ in more than their batch size; concurrent requests "
-                "fail unless those sizes agree, which --length-buckets sees to"
+                "a cluster's inputs may differ in more than their batch size; only requests with "
+                "the sizes of the first one share batches, unless --length-buckets pads them"
             )
     fixed = [p.splitting.fixed for p in placements if p.splitting and p.splitting.fixed]
     if fixed and (options.count or 1) > fixed[0]:

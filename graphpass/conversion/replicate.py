@@ -85,6 +85,9 @@ class Replication:
             (copies if result == parts[0] else builder.nodes).append(node)
             results.append(Ref(name))
         # A result that is taken from one replica may have waited for rows that the others hold.
-        waits = tuple(ref.node for ref in results if all(ref.node != n.name for n in copies))
+        taken = {node.name for node in copies}
+        waits = tuple(ref.node for ref in results if ref.node not in taken)
+        if len(copies) > 1 and len(waits) > 1:
+            waits = (builder.add("NoOp", controls=waits).node,)
         builder.nodes.extend(replace(node, controls=waits) for node in copies)
         return results

@@ -20,9 +20,9 @@ def recorded_moves(into: Keys, out_of: LabelledGraph) -> dict[int, int]:
             continue
         for call in pass_through.callers(index)[:1]:
             site = labelled.function_of(call)
-            # Batching puts one function around the cluster, and length buckets a second.
-            for _ in range(2):
-                if site.startswith(f"{function}_batch"):
+            # A loader's way, a batch and a queue each put a function around the cluster.
+            for _ in range(3):
+                if site.startswith((f"{function}_batch", f"{function}_in_")):
                     users = into.users[labelled.functions[site]]
                     outer = (labelled.function_of(edge.target) for edge in users)
                     site = next((name for name in outer if name != site), site)

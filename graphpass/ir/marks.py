@@ -18,8 +18,12 @@ LOWER_TO_SWITCH = "_lower_using_switch_merge"
 COMPILED_ATTR = "_graphpass_compiled"
 # On the calls that pad a request to a length bucket, and that cut a result back.
 PADS_ATTR, CUTS_ATTR = "_graphpass_pads", "_graphpass_cuts"
-# On a Case whose branches compute the same, each through the batching queue of one bucket.
+# On an op whose indices the padding computes, which are in range for any request.
+OWN_INDICES_ATTR = "_graphpass_own_indices"
+# On a Case whose branches compute the same, each in its own way: through a queue, or for a loader.
 ROUTES_ATTR = "_graphpass_routes"
+# On the call that refuses a request if the copies that TPUPartitionedCall keeps are out of date.
+WATCHES_ATTR = "_graphpass_watches"
 
 
 def must_compile(holder: Graph | Node) -> bool:
@@ -41,6 +45,11 @@ def without_check(node: Node) -> Node:
     else:
         new = identity(node.name, node.inputs, node.output_dtypes(), controls=node.controls)
     return replace(new, origin=node.origin)
+
+
+def is_last_resort(call: Node, function: Graph) -> bool:
+    """Whether this is the way of a request that joins no queue, or that no session serves."""
+    return ROUTES_ATTR in call.attrs and function.name in call.attr("branches", ())[-1:]
 
 
 def is_noinline(function: Graph) -> bool:

@@ -19,10 +19,11 @@ _LEAST_SHARE_SHOWN = 0.01
 # The scopes that `convert` adds beside a cluster.
 _PURPOSES = {
     "batch": "pads and splits the batch",
-    "weights": "prepares copies of the weights",
+    "weights": "keeps copies of the weights right",
     "batching": "readies the request for batching",
     "join": "gathers the results",
-    "join/batching": "takes the request's rows from the batch",
+    "indices": "checks the request's indices",
+    "loader": "chooses the way for the loader",
 }
 
 

@@ -9,13 +9,16 @@ from dataclasses import replace
 from graphpass.analysis.batch import Reduction, Splitting
 from graphpass.analysis.cost import Costs
 from graphpass.analysis.reasons import Cause, Reason, named
+from graphpass.analysis.request_values import RequestValues
 from graphpass.analysis.shapes import Dim
 from graphpass.ir import ARG, MetaGraph, Ref, Signature
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
+from graphpass.ops.refusals import refusing_slot
 from graphpass.ops.stablehlo.call import is_pure_module
 from graphpass.planning.checks import checks_of
 from graphpass.planning.clusters import Subgraph
+from graphpass.planning.indices import index_checks
 from graphpass.planning.placement import NodeKey, Placement, Target, place
 from graphpass.planning.steering import Steering
 from graphpass.schema.families import VARIABLE_OPS
@@ -123,6 +126,7 @@ def _unbatchable(
     for subgraph in () if found else placement.subgraphs:
         own = list(_misfits(placement, splitting, subgraph, varying))
         own = own or list(_of_other_rows(placement, splitting, subgraph))
+        own = own or list(_failing(meta, placement, splitting, subgraph))
         own = own or ([] if is_last else list(_resizing(placement, subgraph)))
         for names, detail in own:
             found = dict.fromkeys(names, Reason(Cause.OUTSIDE_BATCH, detail)) | found
@@ -191,6 +195,18 @@ def _of_other_rows(
         yield sorted(group), "it may have other rows than the rest of the cluster"
 
 
+def _failing(
+    meta: MetaGraph, placement: Placement, splitting: Splitting, subgraph: Subgraph
+) -> Iterator[tuple[Iterable[str], str]]:
+    """What one request could fail for all, unless the host checks that before it joins them."""
+    site, values = placement.site, RequestValues(meta, refusing_slot)
+    checks = index_checks(site, placement.shapes, subgraph, batched=True)
+    is_early = {check.node: check.is_early for check in checks}
+    for name in subgraph.nodes:
+        if not is_early.get(name, not values.failing(site.graph.nodes[name], splitting.rows)):
+            yield [name], "a value that it refuses would fail the whole batch"
+
+
 def _resizing(placement: Placement, subgraph: Subgraph) -> Iterator[tuple[Iterable[str], str]]:
     """Light work that gives all requests one shape, such as a resize, is what lets them share."""
     graph, members = placement.site.graph, set(subgraph.nodes)
@@ -226,9 +242,9 @@ def _varying(meta: MetaGraph, placement: Placement) -> set[str]:
         has_state = (node.spec is None or node.spec.stateful) and not is_shared
         reason = placement.host.get(name)
         is_written = reason is not None and reason.code is Cause.WRITTEN_VARIABLE
-        # What only an exported function writes is the same for all requests between two writes.
+        # What no request writes is the same for all requests between two writes.
         if is_written and has(node.op, Trait.READS_VARIABLE):
-            is_written = not site.exported_writer(node.inputs[0])
+            is_written = not site.other_writer(node.inputs[0])
         if has_state or is_written:
             roots.append(name)
     return site.graph.downstream(roots)

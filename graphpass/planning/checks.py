@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphpass.analysis.checks import is_check
 from graphpass.analysis.cost import Costs, only_copies
 from graphpass.analysis.sites import Site, named_nodes
-from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has, passed_input
 from graphpass.schema import dtypes
@@ -45,10 +45,35 @@ def with_checks_deferred(
 
     So no answer is given, and nothing on the host runs, that the check would have prevented.
     """
-    graph, passable = site.graph, _passable(meta, site, host) if late else set()
-    for check in late:
-        graph = _deferred(graph, check, passable)
-    return site if graph is site.graph else replace(site, graph=graph)
+    if not late:
+        return site
+    graph, nodes = site.graph, dict(site.graph.nodes)
+    gates = _gates(graph, late)
+    passable = _passable(meta, site, host) - gates.keys()
+    # The gates that a passable node no longer waits for, and some that any other is known to.
+    owed: dict[str, frozenset[str]] = {}
+    covered: dict[str, frozenset[str]] = {}
+    for name in graph.in_order(graph.downstream(late)):
+        node = nodes[name]
+        due = {gate for other in node.predecessors() for gate in owed.get(other, ())}
+        if name in passable:
+            due.update(filter(gates.__contains__, node.controls))
+            inputs = []
+            for ref in node.inputs:
+                while signal := gates.get(ref.node):
+                    due.add(ref.node)
+                    ref = signal
+                inputs.append(ref)
+            nodes[name] = node.moved(tuple(inputs), tuple(c for c in node.controls if c not in due))
+        due -= {earlier for gate in due for earlier in covered.get(gate, ())}
+        if name in passable:
+            owed[name] = frozenset(due)
+        elif due:
+            covered[name] = frozenset(due)
+            nodes[name] = node.moved(node.inputs, (*node.controls, *sorted(due - {*node.controls})))
+        elif name in gates and node.inputs:
+            covered[name] = covered.get(node.inputs[0].node, frozenset())
+    return replace(site, graph=replace(graph, nodes=nodes))
 
 
 def _passable(meta: MetaGraph, site: Site, host: Collection[str]) -> set[str]:
@@ -62,7 +87,8 @@ def _passable(meta: MetaGraph, site: Site, host: Collection[str]) -> set[str]:
     }
 
 
-def _deferred(graph: Graph, check: str, passable: set[str]) -> Graph:
+def _gates(graph: Graph, checks: Collection[str]) -> dict[str, Ref | None]:
+    """The nodes through which the checks are awaited, each with the tensor that it hands on."""
     nodes = graph.nodes
 
     def only_signals(name: str) -> bool:
@@ -70,23 +96,7 @@ def _deferred(graph: Graph, check: str, passable: set[str]) -> Graph:
         is_read = any(ref.node == name for user in users for ref in user.inputs)
         return only_copies(nodes[name].op) and bool(nodes[name].inputs) and not is_read
 
+    gates = {check: passed_input(nodes[check], 0, Trait.TAP) for check in checks}
     # An assertion inside a branch is awaited through a copy of the branch's result.
-    signal = passed_input(nodes[check], 0, Trait.TAP)
-    gates = [check, *(() if signal else filter(only_signals, graph.consumers[check]))]
-    changed: dict[str, Node] = {}
-    for gate in gates:
-        waiting = [
-            name
-            for name in graph.consumers[gate]
-            if name in passable and name not in gates and (signal or gate in nodes[name].controls)
-        ]
-        region = set(reachable(waiting, lambda n: graph.consumers[n] if n in passable else ()))
-        for name in sorted(region):
-            node = changed.get(name, nodes[name])
-            if name in passable:
-                inputs = (signal if signal and ref == Ref(check) else ref for ref in node.inputs)
-                controls = (control for control in node.controls if control != gate)
-                changed[name] = node.moved(tuple(inputs), tuple(controls))
-            elif gate not in node.controls:
-                changed[name] = node.moved(node.inputs, (*node.controls, gate))
-    return replace(graph, nodes={**nodes, **changed}) if changed else graph
+    copies = (user for check in checks if not gates[check] for user in graph.consumers[check])
+    return dict.fromkeys(filter(only_signals, copies)) | gates

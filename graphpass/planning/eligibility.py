@@ -96,10 +96,8 @@ def _handle_obstacle(site: Site, node: Node) -> Reason | None:
                 Cause.WRITTEN_VARIABLE if has(node.op, Trait.READS_VARIABLE) else Cause.TABLE
             )
         if ref.node not in site.read_only:
-            writer = site.exported_writer(ref)
-            return Reason(
-                Cause.WRITTEN_VARIABLE, writer and f"exported function {writer} writes it"
-            )
+            writer = site.other_writer(ref)
+            return Reason(Cause.WRITTEN_VARIABLE, writer and f"{writer} writes it")
     return None
 
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from graphpass.analysis.checks import checking_loops, with_checks_carried
+from graphpass.analysis.checks import checking_loops, with_checks_carried, with_ranges_asserted
 from graphpass.analysis.reasons import Reason
-from graphpass.ir import MetaGraph, Signature
+from graphpass.analysis.request_values import RequestValues
+from graphpass.analysis.sites import find_sites
+from graphpass.ir import MetaGraph, Node, Signature
+from graphpass.ops.refusals import index_slot
 from graphpass.planning.placement import Placement, Target, place
 from graphpass.planning.steering import Steering
+from graphpass.schema.families import WHILE_OPS
 
 
 def with_loops_freed(
@@ -21,11 +25,12 @@ def with_loops_freed(
     """
     if not meta.functions:
         return meta, {}
-    served = [meta.graph.nodes[name] for s in chosen for name in sorted(meta.graph.run_by(s))]
-    bodies = list(checking_loops(meta, [*served, *meta.nodes_under(served)]))
+    indexing = _indexing_loops(meta, chosen) if target.device == "TPU" else []
+    asserted = with_ranges_asserted(meta, indexing)
+    bodies = list(checking_loops(asserted, _served(asserted, chosen)))
     if not bodies:
         return meta, {}
-    freed = with_checks_carried(meta, bodies)
+    freed = with_checks_carried(asserted, bodies)
     placements, _ = place(freed, chosen, steering(freed), target)
     moved = [p.site.graph.nodes[n] for p in placements for one in p.subgraphs for n in one.home]
     placed = freed.functions_under(moved)
@@ -35,7 +40,26 @@ def with_loops_freed(
         for name, reason in placement.host.items()
         if (body := placement.site.graph.nodes[name].attr("body")) in bodies
     }
-    return with_checks_carried(meta, [body for body in bodies if body in placed]), causes
+    bodies = [body for body in bodies if body in placed]
+    asserted = with_ranges_asserted(meta, [body for body in indexing if body in bodies])
+    return with_checks_carried(asserted, bodies), causes
+
+
+def _served(meta: MetaGraph, chosen: Sequence[Signature]) -> list[Node]:
+    top = [meta.graph.nodes[name] for s in chosen for name in sorted(meta.graph.run_by(s))]
+    return [*top, *meta.nodes_under(top)]
+
+
+def _indexing_loops(meta: MetaGraph, chosen: Sequence[Signature]) -> list[str]:
+    """The bodies of the loops in which a request's value becomes an index."""
+    if WHILE_OPS.isdisjoint(meta.ops):
+        return []
+    values, found = RequestValues(meta, index_slot), dict[str, None]()
+    for site in find_sites(meta, chosen):
+        loops = [n for n in site.graph.nodes_of(WHILE_OPS.__contains__) if n.name in site.demands]
+        sent = values.spread(site.graph, site.fed) if loops else ()
+        found |= dict.fromkeys(loop.attr("body") for loop in loops if values.failing(loop, sent))
+    return [body for body in found if len(meta.callers.get(body, ())) == 1]
 
 
 def name_causes(placements: Sequence[Placement], causes: Mapping[str, Reason]) -> None:

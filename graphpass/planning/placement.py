@@ -17,6 +17,7 @@ from graphpass.ops import Trait, has
 from graphpass.planning.checks import checked_indices, checks_of, with_checks_deferred
 from graphpass.planning.clusters import Clustering, Subgraph
 from graphpass.planning.eligibility import judge_site
+from graphpass.planning.indices import unchecked_indices
 from graphpass.planning.outside import outside_compiled
 from graphpass.planning.steering import Steering
 from graphpass.schema.kernels import Device
@@ -50,11 +51,6 @@ class Target:
     batched: bool = False
     soft: bool = False
     padded: Callable[[Site], Site] | None = None
-
-    @property
-    def copies_once(self) -> bool:
-        """Whether this is the serving form, whose call copies a variable to the core for good."""
-        return self.device == "TPU" and self.replicas is None
 
 
 @dataclass(eq=False)
@@ -101,7 +97,7 @@ def place(
     affected_signatures: list[Signature] = []
     while True:
         costs = Costs(meta)
-        sites = find_sites(meta, chosen, affected_signatures, copies_once=target.copies_once)
+        sites = find_sites(meta, chosen, affected_signatures)
         sites = [*map(target.padded, sites)] if target.padded else sites
         placements = _analyse(meta, sites, steering, costs, target, left_out)
         steering.require_used([placement.site for placement in placements])
@@ -160,7 +156,8 @@ def _placement(
 ) -> Placement:
     shapes = infer_shapes(meta, site.graph, site.given)
     eligibility = judge_site(meta, site, shapes, target.device)
-    host = {**steered, **eligibility.obstacles}
+    unchecked = unchecked_indices(meta, site, shapes) if target.device == "TPU" else {}
+    host = {**unchecked, **steered, **eligibility.obstacles}
     early, late = checks_of(meta, site, costs)
     if target.batched:
         host = dict.fromkeys(checked_indices(site, early), Reason(Cause.CHECKED)) | host

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from graphpass.conversion.combine import combine
 from graphpass.devices.hosts import parse_device
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.edit import Builder, Names, identity
 from graphpass.ir.tensors import constant_tensor, constant_values, tensor_shape
+from graphpass.proof.clusters import JOINS, joined
 from graphpass.proof.patterns import Pattern, match, op, operands, reshaped
 from graphpass.proof.terms import Terms
 
@@ -34,9 +34,9 @@ def without_collectives(graph: Graph) -> Graph:
         # A function's runtime sets up only for the collectives that it has as control outputs.
         awaited = graph.control_results.values() if graph.name else graph.nodes
         if is_whole and _agree(members) and all(node.name in awaited for node in members):
-            joined = _joined(builder.within(members[0].name), members)
+            result = _joined(builder.within(members[0].name), members)
             for node in members:
-                copy = identity(node.name, [joined], [node.attr("T")], controls=node.controls)
+                copy = identity(node.name, [result], [node.attr("T")], controls=node.controls)
                 marked = copy.with_attrs(**{MEMBERS_ATTR: [one.name for one in members]})
                 nodes[node.name] = replace(marked, device=node.device)
     plain = graph.with_nodes([*nodes.values(), *builder.nodes])
@@ -83,7 +83,7 @@ def _agree(members: Sequence[Node]) -> bool:
 def _joined(builder: Builder, members: Sequence[Node]) -> Ref:
     values, dtype = [node.inputs[0] for node in members], members[0].attr("T")
     if members[0].op == "CollectiveReduceV2":
-        return combine(builder, members[0].attr("merge_op"), values, dtype)
+        return joined(builder, members[0].attr("merge_op"), values, dtype)
     return builder.add("ConcatV2", *values, builder.constant(0), N=len(values), T=dtype)
 
 
@@ -103,7 +103,7 @@ def unpacked(terms: Terms, term: int, join: Callable[[int, list[int]], int]) -> 
         if (parts := match(terms, one, packed)) and terms.shapes.get(parts["spare"]) == (1,):
             sent.append(parts["x"])
             return parts["x"]
-        if terms[one].op not in ("AddV2", "Mul", "Maximum", "Minimum"):
+        if terms[one].op not in JOINS.values():
             return None
         given = [opened(operand) for operand in operands(terms, one)]
         return join(one, [t for t in given if t]) if all(given) else None

@@ -12,8 +12,6 @@ from graphpass.proof.alignment import Alignment, is_operand
 from graphpass.proof.constants import Constants, Evaluate, Known, agree
 from graphpass.proof.loaded import Program, Run
 from graphpass.proof.result import Difference, Place
-from graphpass.proof.trace import UndecidedError
-from graphpass.proof.weight_copies import lowered_flags
 
 
 @dataclass
@@ -26,19 +24,11 @@ class Comparer:
     def differences(self, before: Run, after: Run, name: str) -> list[Difference]:
         """Empty only if `after` does what `before` does."""
         entries, terms = (name,), before.trace.terms
-        try:
-            ignored = [lowered_flags(run.resources, run.effects) for run in (before, after)]
-        except UndecidedError as error:
-            return [Difference("state", str(error), entries)]
-        after.trace.accounted.update(ignored[1])
         if failed := checks.undecided(before, after, entries):
             return failed
         if before.outputs.keys() != after.outputs.keys():
             return [Difference("interface", "it has other outputs", entries)]
-        old, new = (
-            terms.number("effects", (), *run.effects.lasting(i))
-            for run, i in zip((before, after), ignored, strict=True)
-        )
+        old, new = (terms.number("effects", (), *run.effects.lasting()) for run in (before, after))
         roots = [*((term, after.outputs[key]) for key, term in before.outputs.items()), (old, new)]
         claims: list[Difference] = []
         if any(ours != theirs for ours, theirs in roots):

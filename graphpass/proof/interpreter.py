@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from graphpass.analysis.gradient_sums import keeping_axes
@@ -15,16 +16,17 @@ from graphpass.ops.calls import branches, functions_needed
 from graphpass.ops.stablehlo.call import passed_on, platforms
 from graphpass.ops.stablehlo.module import CALL_MODULE
 from graphpass.proof import tf1_flow
-from graphpass.proof.batching import Batching, require_safe_route
+from graphpass.proof import weight_copies as copies
+from graphpass.proof.batching import require_safe_queues
 from graphpass.proof.checkpoint import Checkpoint
 from graphpass.proof.collectives import MEMBERS_ATTR
 from graphpass.proof.functions import Functions
+from graphpass.proof.ranges import Ranges
 from graphpass.proof.replicas import Replicas
 from graphpass.proof.resources import Resources, names_a_resource
 from graphpass.proof.result import Place
 from graphpass.proof.state import UNLIKE_READS, Effects, Kind
 from graphpass.proof.trace import FREE, Context, Step, Trace, UndecidedError, Value, joined
-from graphpass.proof.weight_copies import note_copies, tested_flags
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS, WHILE_OPS
 
@@ -56,6 +58,7 @@ class Frame(NamedTuple):
     device: str = ""
     is_compiled: bool = False
     depth: int = 0
+    in_session: bool = False
 
 
 class Outcome(NamedTuple):
@@ -72,6 +75,7 @@ class Interpreter:
     trace: Trace
     resources: Resources
     replicas: Replicas
+    ranges: Ranges
     checkpoint: Checkpoint
     functions: Functions
     whole_calls: WholeCalls
@@ -219,6 +223,12 @@ class Interpreter:
             return outcome
         if op == "VarIsInitializedOp" and inputs[0] in resources.mirrors:
             return Outcome([Value(resources.flag_test(inputs[0]), context)], context)
+        if inputs and inputs[0] in resources.mirrors:
+            found = copies.on_own_resource(self.trace, resources, frame.graph, node, inputs)
+            if found is not None:
+                return Outcome([Value(term, context) for term in found], context)
+        if op == "Assert" and self._cannot_fail(frame, node, inputs, context):
+            return Outcome([], context)
         if op == "EnsureShape" and self.replicas.facts.vouch_for(inputs[0], node.attr("shape")):
             return Outcome([Value(inputs[0], context)], context)
         if op.startswith("Inplace"):
@@ -247,10 +257,12 @@ class Interpreter:
             return Outcome([Value(term, context) for term in terms[inputs[0]].inputs], context)
         term = terms.of_node(pure, [*inputs, *context.guard_terms])
         self._note(frame, pure, term, inputs)
+        if not is_compiled:
+            self.ranges.note(term, pure, frame.effects.depth)
         if op == CALL_MODULE:
             return self._module(node, term, inputs, context)
         whole = self.replicas.after(term, lambda step, lifted: self._again(frame, step, lifted))
-        return self._outputs(node, Batching.without_padding(self.trace, whole), context)
+        return self._outputs(node, whole, context)
 
     def _module(self, node: Node, first: int, inputs: list[int], context: Context) -> Outcome:
         if len(platforms(node)) > 1:
@@ -305,25 +317,24 @@ class Interpreter:
         if node.op == "TPUPartitionedCall":
             if any(resources.is_handle(term) and resources.is_written(term) for term in inputs):
                 raise UndecidedError("it keeps its first copy of a variable that can be written")
+            self._note_copied(frame._replace(in_session=False), node, inputs)
             return self.call(frame, meta.functions[node.attr("f")], inputs[:-1])
         if node.op == "BatchFunction":
-            batching, count = Batching(self.trace, node, inputs), len(frame.effects.noted)
-            outputs, context = self.call(frame, meta.functions[node.attr("f")], batching.requests)
-            results = batching.results(
-                [output.term for output in outputs], frame.effects.noted[count:]
+            # Without the guards of a route, it equals only itself, with the same settings.
+            outputs, context = self.call(frame, meta.functions[node.attr("f")], inputs)
+            settings = self.trace.terms.attrs_of(node.without_attrs("f"))
+            batched = (
+                self.trace.terms.number("batched", settings, o.term, *inputs) for o in outputs
             )
-            return Outcome([Value(term, context) for term in results], context)
+            return Outcome([Value(term, context) for term in batched], context)
         if node.op == "Case" and ROUTES_ATTR in node.attrs:
-            require_safe_route(self.trace, self.replicas.facts, inputs[0])
-            arms = [self.call(frame, meta.functions[f], inputs[1:]) for f in node.attr("branches")]
-            if len({tuple(output.term for output in arm.outputs) for arm in arms}) != 1:
-                raise UndecidedError("its queues compute different things")
-            return arms[0]
-        if node.op in BRANCH_OPS and tested_flags(resources, inputs[0]):
+            return self._route(frame, node, inputs)
+        if node.op in BRANCH_OPS and copies.tested_flags(resources, inputs[0]):
             # What the branch reads is what the request would read.
             outer = frame._replace(effects=Effects(self.trace.terms, frame.effects.depth - 1))
             skip, fill = (self._scope(outer, node.attr(f), inputs[1:]) for f in _BRANCHES)
-            context = note_copies(
+            self._note_copied(frame, node, inputs[1:])
+            context = copies.note_copies(
                 self.trace, resources, inputs[0], skip, fill, frame.effects, frame.context
             )
             return Outcome([Value(term, context) for term in skip[0]], context)
@@ -336,6 +347,35 @@ class Interpreter:
             for term in inputs
         ]
         return self._control_flow(frame, node, held)
+
+    def _route(self, frame: Frame, node: Node, inputs: list[int]) -> Outcome:
+        """A choice among ways to the same result: by the loader, or of a queue."""
+        *firsts, last = (self.trace.meta.functions[name] for name in node.attr("branches"))
+        count, outcome = len(frame.effects.noted), self.call(frame, last, inputs[1:])
+        results = [output.term for output in outcome.outputs]
+        if len(firsts) == 1 and copies.is_for_sessions(self.trace.terms, inputs[0]):
+            first = self.call(frame._replace(in_session=True), firsts[0], inputs[1:])
+            if [output.term for output in first.outputs] != results:
+                raise UndecidedError("its two loaders get different results")
+        else:
+            passed = [frame.graph.nodes[name] for name in node.controls]
+            may_fail = partial(self.ranges.may_fail, passed, frame.effects.depth)
+            require_safe_queues(self.ranges.facts, self.resources, node, inputs, results, may_fail)
+        if any(effect.kind is not Kind.FILL for effect in frame.effects.noted[count:]):
+            raise UndecidedError("it has effects, which one batch has once for many requests")
+        self.trace.accounted.add(inputs[0])
+        return outcome
+
+    def _cannot_fail(self, frame: Frame, node: Node, inputs: list[int], context: Context) -> bool:
+        """Whether an assertion is one that a conversion adds, and no request of BEFORE's fails."""
+        place, depth = Place(frame.graph.name, node.name, node.op), frame.effects.depth
+        is_watch = not frame.in_session and copies.is_watch(self.trace, inputs[0])
+        return is_watch or self.ranges.is_check(place, node, inputs[0], context, depth)
+
+    def _note_copied(self, frame: Frame, node: Node, inputs: list[int]) -> None:
+        if self.checkpoint.model.kind == "savedmodel" and not frame.in_session:
+            place = Place(frame.graph.name, node.name, node.op)
+            copies.note_copied(self.trace, self.resources, place, inputs)
 
     def _opaque(self, frame: Frame, node: Node, inputs: list[int]) -> Outcome:
         """An op that runs functions in a way of its own is known by their exact text."""

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from graphpass.analysis.checks import checking_loops, with_checks_carried
-from graphpass.conversion.unroll_replicas import unroll_replicas
+from graphpass.analysis.checks import checking_loops, with_checks_carried, with_ranges_asserted
 from graphpass.devices.clusters import clusters_in
 from graphpass.ir import MetaGraph, Model
 from graphpass.proof.checkpoint import Checkpoint
+from graphpass.proof.clusters import with_each_replica
 from graphpass.proof.collectives import without_collectives
 from graphpass.proof.content import Contents
+from graphpass.proof.functions import Functions
 from graphpass.proof.interpreter import Frame, Interpreter, WholeCalls
-from graphpass.proof.lasting import Lasting
+from graphpass.proof.ranges import Ranges
 from graphpass.proof.replicas import Replicas
 from graphpass.proof.resources import Resources
 from graphpass.proof.rows import Facts
@@ -31,19 +32,21 @@ class Program:
     model: Model
     given: MetaGraph
     checks: bool
-    carried: Collection[str] = ()
-    """The bodies of the loops whose assertions the other model makes after them."""
+    carried: Collection[tuple[str, bool]] = ()
+    """The bodies of the loops whose assertions the other model makes after them, each
+    with whether those include the ranges of its indices."""
     whole_calls: WholeCalls = field(default_factory=dict)
 
     @cached_property
     def meta(self) -> MetaGraph:
         """With each replica of a TPU cluster, and each collective, spelled out in plain ops."""
         meta, graphs = self.given, []
-        loops = [loop for body in self.carried for _, loop in meta.callers.get(body, ())]
+        meta = with_ranges_asserted(meta, [body for body, ranges in self.carried if ranges])
+        loops = [loop for body, _ in self.carried for _, loop in meta.callers.get(body, ())]
         meta = with_checks_carried(meta, checking_loops(meta, loops))
         for graph in meta.graphs():
-            for name in [one.name for one in clusters_in(graph) if one.replicas != 1]:
-                graph = unroll_replicas(meta, graph, name)
+            for cluster in [one for one in clusters_in(graph) if one.replicas != 1]:
+                graph = with_each_replica(meta, graph, cluster)
             graphs.append(without_collectives(graph))
         return meta.with_graphs(graphs)
 
@@ -52,8 +55,8 @@ class Program:
         return Checkpoint(self.terms, self.contents, self.model)
 
     @cached_property
-    def lasting(self) -> Lasting:
-        return Lasting(self.meta)
+    def functions(self) -> Functions:
+        return Functions(self.meta)
 
     def asset(self, name: str) -> int:
         """The term of an asset's path."""
@@ -131,8 +134,9 @@ class Loaded:
             trace,
             self.resources,
             Replicas(trace, facts, reshapes),
+            Ranges(facts),
             program.checkpoint,
-            program.lasting,
+            program.functions,
             {} if self.resources.is_loading else program.whole_calls,
             program.checks,
         )

@@ -205,11 +205,11 @@ def paired_functions(
 def is_unchanged(before: Objects, old: str, after: Objects, new: str) -> bool:
     """Whether a function without effects has the same text, and captures the same, in both."""
     ours, theirs = before.program, after.program
-    if old != new or ours.lasting.lasting(old):
+    if old != new or ours.functions.lasting(old):
         return False
 
     def text(program: Program) -> Hashable:
-        return program.lasting.text(functions_needed(program.meta, (), [old]))
+        return program.functions.text(functions_needed(program.meta, (), [old]))
 
     def held(objects: Objects) -> list[object]:
         resources = objects.loaded.resources

@@ -13,12 +13,13 @@ from graphpass.analysis.sites import Site, find_sites
 from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.edit import Names
-from graphpass.ir.marks import PADS_ATTR
+from graphpass.ir.marks import OWN_INDICES_ATTR, PADS_ATTR
 from graphpass.ir.splice import Splice
 from graphpass.proof.trace import UndecidedError
 from graphpass.schema import dtypes
 
 ASSUMED = "a sum or a mean over added zeros may round apart"
+_OWN = {OWN_INDICES_ATTR: True}
 
 
 def padding_calls(meta: MetaGraph) -> dict[str, Node]:
@@ -97,11 +98,11 @@ def _padded(meta: MetaGraph, site: Site, padding: due.Padding, names: Names) -> 
             x = op("SelectV2", kept, x, op.constant(mend.value, op.dtype(x)))
         elif rows:
             lengths = op("Reshape", real(x, n, mend.place), [-1])
-            x = op("ReverseSequence", x, lengths, seq_dim=at, batch_dim=rows.axis)
+            x = op("ReverseSequence", x, lengths, seq_dim=at, batch_dim=rows.axis, **_OWN)
             x = op("ReverseV2", x, [at])
         else:
             shifted = op("Sub", op("Range", 0, n, 1), added[length])
-            x = op("GatherV2", x, op("Maximum", shifted, 0), at)
+            x = op("GatherV2", x, op("Maximum", shifted, 0), at, **_OWN)
         op.set_operand(mend.node, mend.slot, x)
     for ref, (shape, axes) in padding.cuts.items():
         x, ends = op.now(ref), [added[axes[a]] if a in axes else 0 for a in range(len(shape or ()))]

@@ -39,6 +39,10 @@ def dimension(tensor: Pattern, axis: Pattern) -> Op:
     return take(op("Shape", tensor), axis)
 
 
+def all_equal(one: Pattern, other: Pattern) -> Op:
+    return op("All", op("Equal", one, other), 0)
+
+
 def match(terms: Terms, term: int, pattern: Pattern, **bound: int) -> Bindings | None:
     """What each name of the pattern stands for, if `term` fits it. `bound` fixes some names."""
     return bound if _fits(terms, term, pattern, bound) else None

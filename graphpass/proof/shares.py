@@ -11,6 +11,7 @@ from typing import NamedTuple
 from graphpass.proof.patterns import (
     Op,
     Pattern,
+    all_equal,
     dimension,
     integer,
     integers,
@@ -55,25 +56,28 @@ class Share(NamedTuple):
 
 def sources_of(terms: Terms, total: int) -> list[Source] | None:
     """The tensors whose shapes decide the number of examples."""
-    first = op("FloorDiv", dimension("first", "axis"), "factor")
     found = match(terms, total, op("SelectV2", "splits", "batch", 1))
-    counted = found and match(terms, found["batch"], first)
-    if not found or not counted:
+    return checked_sources(terms, found["splits"], found["batch"]) if found else None
+
+
+def checked_sources(terms: Terms, fits: int, batch: int) -> list[Source] | None:
+    """The tensors that have `batch` examples, which is above 0, where `fits` holds."""
+    if not (counted := match(terms, batch, op("FloorDiv", dimension("first", "axis"), "factor"))):
         return None
-    checks, rest = [], found["splits"]
+    checks, rest = [], fits
     while both := match(terms, rest, op("LogicalAnd", "rest", "last")):
         checks.append(both["last"])
         rest = both["rest"]
-    if not match(terms, rest, op("Greater", "batch", 0), batch=found["batch"]):
+    if not match(terms, rest, op("Greater", "batch", 0), batch=batch):
         return None
-    sources = [_source(terms, check, found["batch"]) for check in reversed(checks)]
+    sources = [_source(terms, check, batch) for check in reversed(checks)]
     checked = [source for source in sources if source]
     leading = counted["first"], integer(terms, counted["axis"]), integer(terms, counted["factor"])
     return checked if all(sources) and any(source[:3] == leading for source in checked) else None
 
 
 def _source(terms: Terms, check: int, batch: int) -> Source | None:
-    found = match(terms, check, op("All", op("Equal", dimension("x", "axes"), "wanted"), 0))
+    found = match(terms, check, all_equal(dimension("x", "axes"), "wanted"))
     if (
         not found
         or terms[found["wanted"]].op != "Pack"

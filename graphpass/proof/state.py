@@ -45,14 +45,14 @@ class Store:
 
     `initial` is the content of each that loading prepares. `written` are those that any request
     writes; it grows while the model is run, which is repeated until it does not. `copies` has, for
-    each variable that holds a copy of a weight, its value.
+    each resource that the first request fills, what that must be.
     """
 
     initial: dict[Key, int] = field(default_factory=dict)
     written: set[Key] = field(default_factory=set)
     copies: dict[Key, int] = field(default_factory=dict)
-    flags: dict[int, tuple[frozenset[int], set[Key]]] = field(default_factory=dict)
-    """For each flag's handle, the copies that it vouches for, and the variables they are of."""
+    flags: dict[int, frozenset[int]] = field(default_factory=dict)
+    """For each flag's handle, the copies that it vouches for."""
 
 
 @dataclass
@@ -86,11 +86,10 @@ class Effects:
         self.noted.append(Effect(kind, term, keys, context.past))
         return context._replace(past=context.past | {len(self.noted) - 1})
 
-    def lasting(self, ignored: Iterable[int] = ()) -> list[int]:
+    def lasting(self) -> list[int]:
         """The terms of the effects that matter even if nothing uses their result."""
-        skipped = set(ignored)
         kept = (e for e in self.noted if e.kind in (Kind.WRITE, Kind.CHECK, Kind.LOOP))
-        return sorted({effect.term for effect in kept} - skipped)
+        return sorted({effect.term for effect in kept})
 
     def races(self) -> set[tuple[int, int]]:
         """Each read, check or write, with a write that might come before it or after it."""

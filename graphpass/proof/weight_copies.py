@@ -1,19 +1,23 @@
 """Copies of weights that the first request makes, and that later ones find by a flag.
 
-A copy equals its weight if one branch makes all copies and then raises the flags, nothing else
-writes them, and whatever writes the weight then lowers the flags.
+A copy equals its weight if one branch makes all copies and then raises the flags, and no request
+writes either. Python can assign any variable, so a copy must be for sessions only, or be watched.
 """
 
 from collections.abc import Sequence
 
+from graphpass.ir import Graph, Node
 from graphpass.ir.attrs import admits
 from graphpass.ir.walks import reachable
-from graphpass.proof.patterns import operands
+from graphpass.proof.batching import OF_A_REQUEST
+from graphpass.proof.patterns import all_equal, integers, match, op, operands
 from graphpass.proof.resources import Resources
+from graphpass.proof.result import Place
 from graphpass.proof.state import Effects, Kind
-from graphpass.proof.trace import Context, Trace, UndecidedError
+from graphpass.proof.terms import Terms
+from graphpass.proof.trace import Context, Mark, Trace, UndecidedError
 
-_OF_A_REQUEST = ("input", "effect", "loop", "iterate", "unfed", "unprepared")
+_UNSTEADY = (*OF_A_REQUEST, "unfed", "unprepared", "read", "first seen")
 
 
 def tested_flags(resources: Resources, test: int) -> list[int]:
@@ -42,43 +46,82 @@ def note_copies(
     """Check the two branches, and return the context in which the copies can be read."""
     store, terms, flags = resources.store, trace.terms, tested_flags(resources, test)
     done = fill[1].noted
-    stores = {
-        at: resources.assigned.get(e.term) for at, e in enumerate(done) if e.kind is not Kind.READ
-    }
-    if skip[1].noted or skip[0] != fill[0] or None in stores.values():
-        raise UndecidedError("it does more than copy weights")
-    assigned = {at: pair for at, pair in stores.items() if pair}
+    assigned = {at: pair for at, e in enumerate(done) if (pair := resources.assigned.get(e.term))}
+    if skip[1].noted or skip[0] != fill[0] or len(assigned) < len(done):
+        raise UndecidedError("it does more than copy weights that nothing writes")
     raised = {handle: done[at].past for at, (handle, _) in assigned.items() if handle in flags}
     copies = {at: pair for at, pair in assigned.items() if pair[0] not in flags}
     if raised.keys() != set(flags) or not copies.keys() <= set().union(*raised.values()):
         raise UndecidedError("a flag may be raised before the weights are copied")
-    sources = {key for effect in done if effect.kind is Kind.READ for key in effect.keys}
     filled = frozenset(handle for handle, _ in copies.values())
     for handle, value in copies.values():
         key, given = resources.keys[handle], terms.shapes.get(value)
         if given is not None and not admits(terms.shapes[handle], given):
             raise UndecidedError("a copy of a weight has another shape")
-        is_steady = all(
-            terms[t].op not in _OF_A_REQUEST for t in reachable([value], lambda t: terms[t].inputs)
-        )
+        is_steady = _is_steady(terms, value)
         if key in store.initial or not is_steady or store.copies.setdefault(key, value) != value:
             raise UndecidedError("a copy of a weight may hold something else")
     for flag in flags:
-        if store.flags.setdefault(flag, (filled, sources)) != (filled, sources):
+        if store.flags.setdefault(flag, filled) != filled:
             raise UndecidedError("one flag stands for two sets of weights")
     trace.accounted.update([test, *(effect.term for effect in done)])
     effects.filled[len(effects.noted)] = filled
     return effects.add(Kind.FILL, test, frozenset(), context)
 
 
-def lowered_flags(resources: Resources, effects: Effects) -> list[int]:
-    """The effects of a request that only lower flags. Raises if it writes a weight and does not."""
-    lowering = [(resources.destroyed.get(e.term), e) for e in effects.noted]
-    for flag, (_, sources) in resources.store.flags.items():
-        for at, effect in enumerate(effects.noted):
-            is_stale = effect.kind is Kind.WRITE and effect.keys & sources
-            is_lowered = any(handle == flag and at in e.past for handle, e in lowering)
-            if is_stale and (effects.filled or not is_lowered):
-                raise UndecidedError("it writes a weight, and the copies of that stay as they were")
-    copies = frozenset().union(*(filled for filled, _ in resources.store.flags.values()))
-    return [effect.term for handle, effect in lowering if handle and handle not in copies]
+def note_copied(trace: Trace, resources: Resources, place: Place, inputs: Sequence[int]) -> None:
+    """Mark each of these variables that is not watched, as only the original may have such."""
+    for handle in (t for t in inputs if t in resources.keys and not resources.is_reference(t)):
+        content = resources.start(handle)
+        if handle not in resources.mirrors and _watched(trace, content) not in trace.accounted:
+            trace.marks["copy", (content,)] = Mark("copy that an assignment misses", place, True)
+
+
+def is_watch(trace: Trace, holds: int) -> bool:
+    """Whether an assertion only compares the hash of weights with that of the first request."""
+    terms = trace.terms
+    found = match(terms, holds, all_equal(op("Bitcast", "hash"), op("Bitcast", "hash")))
+    if not found or terms[terms[found["hash"]].inputs[0]].op != "Fingerprint":
+        return False
+    hashed = reachable([found["hash"]], lambda term: terms[term].inputs)
+    trace.accounted.update([holds, *(_watched(trace, term) for term in hashed)])
+    return True
+
+
+def is_for_sessions(terms: Terms, index: int) -> bool:
+    """Whether `index` is 0 only if the loader has left the name of a resource as it was."""
+    kept = op("StaticRegexFullMatch", "text", pattern='.*"graphpass_session".*')
+    found = match(terms, index, op("SelectV2", kept, 0, 1))
+    return bool(found and terms[found["text"]][:2] == ("name", ("graphpass_session", ())))
+
+
+def on_own_resource(
+    trace: Trace, resources: Resources, graph: Graph, node: Node, inputs: Sequence[int]
+) -> list[int] | None:
+    """The outputs of an op on a mutex or a table that the rewrite made, if it is a known one."""
+    terms, key = trace.terms, resources.keys[inputs[0]]
+    made = graph.nodes[node.inputs[0].node]
+    if (made.op, node.op, len(inputs)) == ("MutexV2", "StringFormat", 1):
+        form = terms.attrs_of(node.without_attrs("T"))
+        return [terms.number("name", (made.attr("shared_name"), form))]
+    if made.op != "HashTableV2" or not (keys := integers(terms, inputs[min(1, len(inputs) - 1)])):
+        return None
+    store, fills = resources.store.copies, map(graph.nodes.__getitem__, node.controls)
+    if node.op == "LookupTableImportV2" and keys == tuple(range(len(keys))):
+        # A table keeps what it is first given.
+        seen = inputs[2] if _is_steady(terms, inputs[2]) else terms.number("first seen", key)
+        is_alike = store.setdefault(key, seen) == seen
+        trace.accounted.add(inputs[2])
+        return [] if is_alike and store.setdefault((key, "keys"), inputs[1]) == inputs[1] else None
+    is_filled = any(
+        n.op == "LookupTableImportV2" and n.inputs[:2] == node.inputs[:2] for n in fills
+    )
+    return [store[key]] if node.op == "LookupTableFindV2" and is_filled else None
+
+
+def _watched(trace: Trace, content: int) -> int:
+    return trace.terms.number("watched", content)
+
+
+def _is_steady(terms: Terms, value: int) -> bool:
+    return all(terms[t].op not in _UNSTEADY for t in reachable([value], lambda t: terms[t].inputs))

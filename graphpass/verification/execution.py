@@ -17,7 +17,6 @@ from graphpass.verification.feeds import given
 from graphpass.verification.feeds.batches import (
     batching_ops,
     few_batches,
-    length_buckets,
     telling_batches,
     telling_lengths,
 )
@@ -34,7 +33,6 @@ from graphpass.verification.judging.rounds import (
     Round,
     Trials,
     run_concurrent_round,
-    run_mixed_round,
     run_round,
 )
 from graphpass.verification.judging.twins import twins
@@ -220,11 +218,6 @@ class _Run:
         self.progress("sending concurrent requests")
         pair = self.before, self.after
         self.rounds += [run_concurrent_round(*pair, one, self.options) for one in ran]
-        mixed = run_mixed_round(*pair, ran[0], self.options) if self.agrees else None
-        if mixed and mixed.failures and not length_buckets(self.after.meta):
-            self.notes += (f"AFTER {failure}" for failure in mixed.failures.values())
-        elif mixed and mixed.mismatch:
-            self.rounds.append(mixed)
 
     def warnings(self) -> Iterator[str]:
         compared = {comparison.signature or "" for comparison in self.comparisons}

@@ -22,7 +22,8 @@ KERNEL, WIDE = weights(3, 4), weights(3, 64)
 
 
 def batching_nodes(graph_def):
-    return [node for node in graph_def.node if node.op == "BatchFunction"]
+    nodes = (node for function in graph_def.library.function for node in function.node_def)
+    return [node for node in nodes if node.op == "BatchFunction"]
 
 
 @pytest.mark.parametrize(

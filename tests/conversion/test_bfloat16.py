@@ -145,5 +145,5 @@ def test_a_mixed_precision_model_gets_a_wider_tolerance(tf, dtype, replicas):
         return tf.cast(hidden, tf.float32) @ weights(16, 4)
 
     found = graphpass.convert(rows(tf, build), replicas=replicas).verification
-    assert found.verdict == "close"
+    assert found.verdict == "equal"
     assert found.tolerance.startswith(f"for {dtype}")

@@ -89,7 +89,8 @@ def compiled_ops(model):
         for node in nodes:
             yield from [node.op] * is_compiled
             inside = is_compiled or "_XlaMustCompile" in node.attr
-            for name in (value.func.name for value in node.attr.values() if value.func.name):
+            named = (f for value in node.attr.values() for f in (value.func, *value.list.func))
+            for name in (function.name for function in named if function.name):
                 yield from under(bodies[name], inside)
 
     return set(under(graph.node, False))

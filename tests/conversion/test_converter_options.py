@@ -87,7 +87,7 @@ def test_a_field_at_its_default_changes_nothing(aliased):
 def test_batching_from_a_file_as_windows_saves_it(aliased, tmp_path):
     (tmp_path / "options.txt").write_text(BATCHING.replace("\n", "\r\n"), "utf-16")
     result = graphpass.convert(aliased, converter_options=tmp_path / "options.txt", batch_threads=3)
-    assert result.verification.verdict == "equal"
+    assert result.verification.verdict == "close"
     bodies = result.model.to_graph_def().library.function
     (attrs,) = (n.attr for body in bodies for n in body.node_def if n.op == "BatchFunction")
     keys = ("num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches")

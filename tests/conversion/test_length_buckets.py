@@ -325,10 +325,9 @@ def test_the_objects_of_a_padded_model_answer_too(tf, tmp_path):
         assert_same(new("serving_default", **feed), old("serving_default", **feed))
 
 
-def test_batching_an_open_length_without_buckets_is_weak():
-    found = graphpass.convert(ENCODER, batch_sizes=4, prove_only=True).verification
-    assert found.verdict == "weak"
-    assert "differ in length fail" in found.reason and "--length-buckets" in found.reason
+def test_batching_an_open_length_needs_no_buckets():
+    found = graphpass.convert(ENCODER, batch_sizes=4).verification
+    assert (found.verdict, found.proof.status) == ("equal", "proved")
 
 
 def test_a_batch_axis_must_be_one_of_the_input(tf):

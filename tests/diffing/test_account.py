@@ -82,5 +82,5 @@ def test_the_picture_of_a_conversion_names_its_options(sentiment, tmp_path):
     diff = graphpass.diff(sentiment, converted, output=tmp_path / "diff.dot")
     assert len(titles(diff)) < 14
     source = (tmp_path / "diff.dot").read_text()
-    for words in ("TPU cluster of 2 cores, batched", "now in bfloat16", "rows from the batch"):
+    for words in ("TPU cluster of 2 cores, batched", "now in bfloat16", "for batching"):
         assert words in source

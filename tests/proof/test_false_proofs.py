@@ -292,5 +292,7 @@ def test_a_batcher_with_a_setting_that_is_refused_or_unknown(tf, key, value):
     before = graph.as_graph_def()
     after = graphpass.convert(before, batch_sizes=4, verify=False).model.to_graph_def()
     assert proof(before, after).status == "proved"
-    first(after.node, "BatchFunction").attr[key].i = value
+    first((n for f in after.library.function for n in f.node_def), "BatchFunction").attr[
+        key
+    ].i = value
     assert proof(before, after).status == "not-proved"

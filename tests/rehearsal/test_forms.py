@@ -54,7 +54,7 @@ def test_it_answers_as_the_original(builder, form, built, tmp_path):
 def test_an_encoder_with_length_buckets_answers_as_the_original(form, tmp_path):
     options = {key: value for name in form for key, value in OPTIONS[name].items()}
     result = rehearsed(ROOT / "testdata" / "encoder", tmp_path, length_buckets="8,32", **options)
-    assert (result.verdict, result.reason) == ("equal", None)
+    assert (result.verdict, result.reason) == ("close" if "bfloat16" in form else "equal", None)
 
 
 @pytest.mark.parametrize("form", [(), ("batched", "replicas")], ids="+".join)

@@ -11,7 +11,7 @@ from graphpass.auditing.rule import rule
 from graphpass.auditing.shardings import sharding_faults, split_variable_fault, variable_tiles
 from graphpass.devices.clusters import OUTSIDE_ATTR, cluster_of
 from graphpass.ir import Graph, MetaGraph, Node
-from graphpass.ir.marks import PADS_ATTR
+from graphpass.ir.marks import PADS_ATTR, is_last_resort
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import TF1_CONTROL_FLOW_OPS
@@ -103,7 +103,9 @@ def recompiles(subject: AuditedGraph) -> Iterator[Hit]:
                 yield at(graph, node, message, fix=_ON_HOST)
     programs = {program.cluster.metadata: program for program in subject.tpu}
     for frame, node in subject.serving.runs("TPUReplicateMetadata".__eq__):
-        if (found := programs.get(node)) is None:
+        callers = (frame, *(caller for caller, _ in frame.calls_above()))
+        is_rare = any(one.call and is_last_resort(one.call, one.graph) for one in callers)
+        if (found := programs.get(node)) is None or is_rare:
             continue
         axes = set[int]()
         for ref in (r for n in found.members.values() for r in n.inputs):
@@ -113,7 +115,6 @@ def recompiles(subject: AuditedGraph) -> Iterator[Hit]:
                 dims = enumerate(subject.shapes.shape(frame, given) or ())
                 axes.update(axis for axis, size in dims if not isinstance(size, int))
         name = f"cluster {found.cluster.name}"
-        callers = (frame, *(caller for caller, _ in frame.calls_above()))
         if any(PADS_ATTR in n.attrs for caller in callers for n in caller.graph.nodes.values()):
             axes &= {0}
         if axes - {0}:

@@ -41,7 +41,7 @@ def call_in_bfloat16(
 def call_with_copies(mirrors: MirroredWeights, caller: Caller, at: CallSite) -> Call:
     """What `caller` builds, given bfloat16 copies of the variables, made by the first request."""
     builder = at.builder.within("weights")
-    ready, functions = mirrors.ensure(builder)
+    ready, functions = mirrors.ensure(builder, at.controls)
     copies = {weight: mirrors.read(builder, weight) for weight in mirrors.weights}
     call = caller(
         at._replace(

@@ -11,7 +11,6 @@ from graphpass.conversion.replicate import PLAIN_JOINS, Replication
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Builder, Names
-from graphpass.planning.clusters import Subgraph
 from graphpass.planning.weights import is_weight
 
 
@@ -19,23 +18,26 @@ from graphpass.planning.weights import is_weight
 class HostCaller:
     """Builds the calls of every cluster of one model; `key` is a digest of that model.
 
-    `narrowed` has the variables that each cluster reads as bfloat16.
+    `narrowed` has the variables that each cluster reads as bfloat16, by its name. Without
+    `mirrors` to collect them in, no copies are made: each request reads the weights themselves.
     """
 
     devices: Sequence[str]
     key: str
     collectives: Collectives | None
-    narrowed: Mapping[Subgraph, Sequence[Ref]]
-    mirrors: list[MirroredWeights]
+    narrowed: Mapping[str, Sequence[Ref]]
+    mirrors: list[MirroredWeights] | None
 
     def __call__(self, at: CallSite) -> Call:
+        at = _reading_once(at) if self.mirrors is None else at
         site, subgraph = at.placement.site, at.subgraph
         host = Replication(at, len(self.devices))
         weights = [r for r in subgraph.inputs if is_weight(site, r) and not at.placement.rows(r)]
-        narrowed = set(self.narrowed.get(subgraph, ()))
+        weights = [] if self.mirrors is None else weights
+        narrowed = set(self.narrowed.get(at.name, ()))
         mirrors = MirroredWeights(at.placement, at.name, self.key, weights, self.devices, narrowed)
         waits, functions = list(at.controls), list[Graph]()
-        if weights:
+        if weights and self.mirrors is not None:
             ready, functions = mirrors.ensure(at.builder.within("weights"))
             waits.append(ready)
             self.mirrors.append(mirrors)
@@ -57,7 +59,7 @@ class HostCaller:
                 [d.tensors[index % len(d.tensors)] for d in (*dealt, *host.example_counts)],
                 waits,
                 f"replica_{index}",
-                **{REPLICA_ATTR: index},
+                **({} if self.mirrors is None else {REPLICA_ATTR: index}),
             ).node
             for index, device in enumerate(self.devices)
         ]
@@ -68,6 +70,23 @@ class HostCaller:
         self.collectives.started = []
         results = host.results(outputs, self.collectives.joins)
         return Call(results, done, [body, *functions], [done, *self.collectives.started])
+
+
+def _reading_once(at: CallSite) -> CallSite:
+    """The cluster with its reads of variables on the host, so that all replicas get one value."""
+    nodes, subgraph, values = at.placement.site.graph.nodes, at.subgraph, dict[Ref, Ref]()
+    handles = set(subgraph.inputs)
+    for node in map(nodes.__getitem__, subgraph.nodes):
+        if node.op == "ReadVariableOp" and node.inputs[0] in handles:
+            handle, dtype = at.resolve(node.inputs[0]), node.attr("dtype")
+            values[Ref(node.name)] = at.builder.add("ReadVariableOp", handle, dtype=dtype)
+    rest = tuple(name for name in subgraph.nodes if Ref(name) not in values)
+    taken = {ref for name in rest for ref in nodes[name].inputs}
+    inputs = (*filter(taken.__contains__, subgraph.inputs), *values)
+    return at._replace(
+        subgraph=replace(subgraph, nodes=rest, inputs=inputs),
+        resolve=lambda ref: values.get(ref) or at.resolve(ref),
+    )
 
 
 def with_inlinable_callers(meta: MetaGraph, functions: Iterable[str]) -> MetaGraph:

@@ -22,7 +22,7 @@ from graphpass.analysis.padding import (
 from graphpass.analysis.sites import Site
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Names
-from graphpass.ir.marks import CUTS_ATTR, PADS_ATTR
+from graphpass.ir.marks import CUTS_ATTR, OWN_INDICES_ATTR, PADS_ATTR
 from graphpass.ir.splice import Splice
 from graphpass.schema import dtypes
 
@@ -173,12 +173,12 @@ class _Mender(NamedTuple):
         return _along(op, op("Sub", sizes, extent.by_row), axis, place.rank)
 
     def _aligned(self, tensor: Ref, size: Ref, place: Place) -> Ref:
-        op = self.op
+        op, marks = self.op, {OWN_INDICES_ATTR: True}
         if place.rows is None:
             earlier = op("Sub", op("Range", 0, size, 1), self.extents[place.length].added)
-            return op("GatherV2", tensor, op("Maximum", earlier, 0), place.axis)
+            return op("GatherV2", tensor, op("Maximum", earlier, 0), place.axis, **marks)
         lengths = op("Reshape", self._true_length(tensor, size, place), [-1])
-        axes = {"seq_dim": place.axis, "batch_dim": place.rows.axis}
+        axes = {"seq_dim": place.axis, "batch_dim": place.rows.axis, **marks}
         return op("ReverseV2", op("ReverseSequence", tensor, lengths, **axes), [place.axis])
 
     def _true_count(self, mend: TrueCount, count: Ref) -> Ref:

@@ -14,7 +14,6 @@ from graphpass.ir.attrs import encode_attr
 from graphpass.ir.edit import Builder
 from graphpass.ir.marks import LOWER_TO_SWITCH, NOINLINE, UNOPTIMISED
 from graphpass.ir.tensors import make_constant
-from graphpass.planning.clusters import Subgraph
 from graphpass.planning.weights import known_shape, weights_of
 from graphpass.schema import dtypes
 
@@ -46,21 +45,21 @@ class TpuReplicaCaller:
 
     metadata: ReplicateMetadata
     key: str
-    narrowed: Mapping[Subgraph, Sequence[Ref]]
+    narrowed: Mapping[str, Sequence[Ref]]
     mirrors: list[MirroredWeights]
 
     def __call__(self, at: CallSite) -> Call:
         graph, subgraph, replicas = at.placement.site.graph, at.subgraph, self.metadata.num_replicas
         host = Replication(at, replicas)
         function = TpuFunction(at.name, subgraph.nodes, self.metadata.attrs())
-        narrowed, devices = set(self.narrowed.get(subgraph, ())), resident_devices(self.metadata)
+        narrowed, devices = set(self.narrowed.get(at.name, ())), resident_devices(self.metadata)
         # The runtime cannot ask a core for the shape of a variable, so that must be known.
         sized = [weight.ref for weight in weights_of(at.placement, subgraph)] if devices else []
         variables = [ref for ref in sized if graph.dtype(ref) == dtypes.RESOURCE]
         mirrors = MirroredWeights(at.placement, at.name, self.key, variables, devices, narrowed)
         waits, functions = list(at.controls), list[Graph]()
         if variables:
-            ready, functions = mirrors.ensure(at.builder.within("weights"))
+            ready, functions = mirrors.ensure(at.builder.within("weights"), at.controls)
             waits.append(ready)
             self.mirrors.append(mirrors)
 

@@ -65,8 +65,14 @@ def telling_lengths(meta: MetaGraph) -> tuple[int, ...]:
     return tuple(sorted(length for length in {buckets[0], *lengths} if length <= _LONGEST))
 
 
+def has_bare_queue(meta: MetaGraph) -> bool:
+    """Whether requests join some queue without a route that looks at their sizes first."""
+    routed = {name for n in meta.nodes() if ROUTES_ATTR in n.attrs for name in meta.callees(n)}
+    return any(g.nodes_of("BatchFunction".__eq__) for g in meta.graphs() if g.name not in routed)
+
+
 def unjoinable_sizes(meta: MetaGraph) -> str | None:
-    """Why concurrent requests can fail, if one queue joins tensors with open sizes."""
+    """Why concurrent requests can fail, if a bare queue joins tensors with open sizes."""
     for graph in meta.graphs():
         for node in (node for node in graph.nodes.values() if node.op == "BatchFunction"):
             for check in filter(None, map(graph.nodes.get, node.controls)):

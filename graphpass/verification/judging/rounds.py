@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from graphpass.runtime import ChildError, Loader
 from graphpass.verification.compare import Gap
+from graphpass.verification.feeds.batches import has_bare_queue
 from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.feeds.ports import Feed
 from graphpass.verification.judging.answers import (
@@ -140,10 +141,11 @@ def run_concurrent_round(
     result = Round(earlier.loader, threads=THREADS)
     unsteady = {name for name, _ in earlier.unrepeatable}
     groups: dict[object, dict[Trial, Feed]] = {}
+    # A bare batching op concatenates requests, so they may differ in their first size alone.
+    is_bare = any(map(has_bare_queue, (before.meta, after.meta)))
     for trial, answer in earlier.expected.items():
         if trial.entry not in unsteady and not before.writing_outputs[trial.entry]:
-            # A batch is made by concatenation, so its requests differ in their first size alone.
-            sizes = tuple(value.array.shape[1:] for value in trial.feed.values())
+            sizes = tuple(value.array.shape[1:] for value in trial.feed.values() if is_bare)
             copies = [replace(trial) for _ in range(_COPIES)]
             groups.setdefault((trial.entry, sizes), {}).update(dict.fromkeys(copies, answer))
     old = {trial: answer for group in groups.values() for trial, answer in group.items()}
@@ -158,42 +160,10 @@ def run_concurrent_round(
                 new.update(zip(trials, answers, strict=True))
     except ChildError as error:
         new = dict.fromkeys(old, Failure("fails under concurrent requests", error)) | new
-    return _judged_together(result, before, old, new, options)
-
-
-def _judged_together(
-    result: Round,
-    before: SelectedModel,
-    old: Mapping[Trial, Feed],
-    new: Answers,
-    options: VerifyOptions,
-) -> Round:
     if failing(found := gaps(old, new, options.tolerance)):
         slack = rounding_slack(before, result.loader, old, found, options, is_aimed=False)
         found = gaps(old, new, options.tolerance, slack)
     return concluded(result, before, old, new, found)
-
-
-def run_mixed_round(
-    before: SelectedModel, after: SelectedModel, earlier: Round, options: VerifyOptions
-) -> Round | None:
-    """Like `run_concurrent_round`, for requests whose later sizes differ. None if none do."""
-    unsteady = {name for name, _ in earlier.unrepeatable}
-    for name in sorted(before.entries.keys() - unsteady):
-        own = [trial for trial in earlier.expected if trial.entry == name]
-        sizes = {tuple(value.array.shape[1:] for value in t.feed.values()) for t in own}
-        if len(sizes) < 2 or before.writing_outputs[name]:
-            continue
-        old = {replace(t): earlier.expected[t] for _ in range(_COPIES) for t in own}
-        new: Answers
-        try:
-            with loaded(after, earlier.loader, options.timeout) as model:
-                answers = model.answer_together(name, [trial.feed for trial in old], THREADS)
-            new = dict(zip(old, answers, strict=True))
-        except ChildError as error:
-            new = dict.fromkeys(old, Failure("fails when requests of other sizes meet", error))
-        return _judged_together(Round(earlier.loader, threads=THREADS), before, old, new, options)
-    return None
 
 
 def concluded(

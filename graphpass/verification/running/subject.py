@@ -10,6 +10,7 @@ from pathlib import Path
 from graphpass.analysis import startup
 from graphpass.analysis.flow import nodes_behind
 from graphpass.analysis.safety import find_hazards
+from graphpass.analysis.variables import is_mirror
 from graphpass.analysis.write_backs import is_write_back
 from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import uses_tpu
@@ -72,6 +73,9 @@ class SelectedModel:
     def writing_outputs(self) -> Mapping[str, set[str]]:
         """For each entry, the outputs whose computation changes a variable, a table or a queue."""
         idle = {n for g in self.meta.graphs() for n in g.nodes.values() if is_write_back(g, n)}
+        for graph in self.meta.graphs():
+            tables = filter(is_mirror, graph.nodes_of("HashTableV2".__eq__))
+            idle.update(graph.nodes[n] for table in tables for n in graph.consumers[table.name])
         writing = self.meta.nodes_running(lambda node: _writes(node) and node not in idle)
         after = self.meta.graph.downstream(writing)
         return {

@@ -1,3 +1,0 @@
-from graphpass.proof.functions import Functions as Lasting
-
-__all__ = ["Lasting"]

@@ -1,0 +1,104 @@
+"""An index out of range is refused after a conversion for a TPU, although XLA would clamp it."""
+
+import numpy as np
+import pytest
+
+import graphpass
+from tests.stock import (
+    assert_same,
+    host_reasons,
+    placed_ops,
+    save_module,
+    v1_loaded,
+    v2_loaded,
+    weights,
+)
+
+TABLE, KERNEL = weights(5, 6), weights(6, 6)
+FORMS = {"serving": {}, "replicas": {"replicas": 2}, "batched": {"batch_sizes": "2,8"}}
+REQUESTS = [[[0, 4], [2, 1]], [[1, 5]], [[-1, 0]], [[1] * 6], [[3]], [[2**31 - 1, 0]]]
+
+
+def in_a_loop(tf, table, kernel, ids):
+    def step(at, state):
+        return at + 1, tf.tanh((state + tf.gather(table, ids[:, at])) @ kernel)
+
+    start = tf.zeros([tf.shape(ids)[0], 6])
+    return tf.while_loop(lambda at, _: at < tf.shape(ids)[1], step, (0, start))[1]
+
+
+def under_xla(model, path):
+    """The lowered model, with each cluster compiled, so that it takes any index as a TPU would."""
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    file = graphpass.lower(model, verify=False).model.save(path) / "saved_model.pb"
+    saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    functions = saved.meta_graphs[0].graph_def.library.function
+    clusters = {f"graphpass_cluster_{index}" for index in range(4)}
+    for node in (node for function in functions for node in function.node_def):
+        if node.op == "While":
+            node.attr["_lower_using_switch_merge"].b = False
+        if "f" in node.attr and node.attr["f"].func.name in clusters:
+            node.attr["_XlaMustCompile"].b = True
+    file.write_bytes(saved.SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("form", "expression", "op"),
+    [
+        ("serving", "tf.gather(table, ids) @ kernel", "ResourceGather"),
+        ("replicas", "tf.gather(TABLE, ids) @ KERNEL", "GatherV2"),
+        ("batched", "tf.gather(table, ids) @ kernel", "ResourceGather"),
+        ("serving", "tf.gather_nd(TABLE, tf.stack([ids, ids + 1], -1)) * h[..., 0]", "GatherNd"),
+        ("serving", "h + tf.gather(table, tf.range(tf.shape(h)[1]))", "ResourceGather"),
+        ("serving", "tf.gather(h, ids, batch_dims=1)", "GatherV2"),
+        ("serving", "tf.gather(table, ids + tf.argmax(h, 2, tf.int32) // 9)", "ResourceGather"),
+        ("replicas", "tf.gather(TABLE, ids + tf.argmax(h, 2, tf.int32) // 9)", "GatherV2"),
+        ("serving", "tf.scatter_nd(ids[..., None], h, [5, 6])", "ScatterNd"),
+        ("serving", "tf.math.unsorted_segment_sum(h, ids, 5)", "UnsortedSegmentSum"),
+        ("serving", "tf.reverse_sequence(h, ids[:, 0], 1)", "ReverseSequence"),
+        ("serving", "in_a_loop(tf, table, kernel, ids)", "While"),
+    ],
+)
+def test_the_same_requests_are_refused(tf, tmp_path, form, expression, op):
+    table, kernel = tf.Variable(TABLE), tf.Variable(KERNEL)
+
+    def serve(ids):
+        names = {"tf": tf, "ids": ids, "table": table, "kernel": kernel, **globals()}
+        return {"y": eval(expression, {"h": tf.one_hot(ids, 6) @ KERNEL, **names})}
+
+    spec = tf.TensorSpec([None, None], tf.int32, "ids")
+    source = save_module(tf, tmp_path / "in", [table, kernel], serve=(serve, spec))
+    result = graphpass.convert(source, prove_only=True, **FORMS[form])
+    assert op in placed_ops(result.plan)
+    path, refused = under_xla(result.model, tmp_path / "out"), 0
+    for loaded in (v1_loaded(tf, path), v2_loaded(tf, path)):
+        with v2_loaded(tf, source) as original:
+            wanted = [answered(tf, original, ids) for ids in REQUESTS]
+        with loaded as answer:
+            found = [answered(tf, answer, ids) for ids in REQUESTS]
+        assert [one is None for one in found] == [one is None for one in wanted]
+        assert_same(filter(np.any, found), filter(np.any, wanted))
+        refused += sum(one is None for one in found)
+    assert 0 < refused < 2 * len(REQUESTS)
+
+
+def answered(tf, answer, ids):
+    try:
+        return answer("serve", ids=np.array(ids, np.int32))["y"]
+    except tf.errors.InvalidArgumentError:
+        return None
+
+
+def test_a_branch_that_takes_an_index_is_opened_on_the_host(tf, tmp_path):
+    def serve(ids):
+        return {"y": tf.cond(ids[0] > 0, lambda: tf.gather(TABLE, ids) @ KERNEL, lambda: TABLE)}
+
+    spec = tf.TensorSpec([5], tf.int32, "ids")
+    source = save_module(tf, tmp_path / "in", [], serve=(serve, spec))
+    result = graphpass.convert(source, prove_only=True)
+    assert host_reasons(result.plan)["StatelessIf"] == {"index"}
+    with v2_loaded(tf, under_xla(result.model, tmp_path / "out")) as answer:
+        assert_same([answered(tf, answer, [1] * 5)], [TABLE[[1] * 5] @ KERNEL])
+        assert answered(tf, answer, [5] * 5) is None
