@@ -1,5 +1,6 @@
 """`graphpass.convert`."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
@@ -17,6 +18,7 @@ from graphpass.conversion.apply import apply_conversion
 from graphpass.conversion.prepare import PreparedConversion, prepare_conversion
 from graphpass.display import Displayed
 from graphpass.errors import OptionError
+from graphpass.io.access import readers_of
 from graphpass.planning.plan import Plan
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.verification import Verification, VerifyOptions
@@ -110,4 +112,7 @@ def _warmed_up(
     sizes = Sizes(batches, plan.length_buckets, prepared.options.batch_axes)
     checks = replace(checks, selection=replace(checks.selection, tags=prepared.tags))
     model, notes = with_warmup(model, sizes, checks, runs=runs)
+    # The records hold the feeds.
+    feeds = readers_of(Path(feed) for feed in checks.feeds if isinstance(feed, str | os.PathLike))
+    model = replace(model, files=replace(model.files, readers=model.files.readers & feeds))
     return model, replace(prepared, plan=replace(plan, notes=(*plan.notes, *notes)))

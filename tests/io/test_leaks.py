@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import graphpass
@@ -119,6 +120,13 @@ def test_only_the_private_file_of_a_public_model_stays_private(source):
     assert modes(out / ".env") == {0o600}
     (out / ".env").unlink()
     assert modes(out) == {0o644, 0o755}
+
+
+def test_warm_up_records_are_as_private_as_their_feed(source, tmp_path):
+    np.savez(feed := tmp_path / "feed.npz", text=["a fine film"])
+    feed.chmod(0o600)
+    graphpass.convert(source, output=tmp_path / "out", warmup=True, feed=feed, prove_only=True)
+    assert modes(tmp_path / "out" / WARMUP_FILE) == {0o600}
 
 
 def test_a_group_keeps_its_rights_and_no_other_gets_them(source):

@@ -27,16 +27,17 @@ def seed_files(model: Model, stand_ins: StandIns) -> None:
     """Overwrite each file beside the graph. Raises `UnseedableError` for one of another kind."""
     prefix, assets = model.files.checkpoint, asset_paths(model)
     index = read_index(prefix, any_byte_order=True) if prefix else None
-    done = _seed_checkpoint(index, stand_ins) if index and not index.big_endian else set()
-    for name, path in companions(model, Path() if model.files.folder else Path("m")).copies.items():
+    if prefix and (index is None or index.big_endian):
+        raise UnseedableError("its checkpoint, which is of the V1 format or big-endian,")
+    done = _seed_checkpoint(index, stand_ins) if index else set()
+    for name, path in companions(model, Path("." if model.files.folder else "m")).copies.items():
         if path.is_dir() or path in done:
             continue
         if (
             assets.isdisjoint((path, *path.parents))
             or as_text(content := path.read_bytes()) is None
         ):
-            shown = name if model.files.folder else path.name
-            raise UnseedableError(f"the failure needs the file {printable(shown)}, which")
+            raise UnseedableError(f"the failure needs the file {printable(name)}, which")
         path.write_bytes(stand_ins.string(content))
 
 
