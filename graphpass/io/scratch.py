@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -15,15 +16,33 @@ _PREFIX = "graphpass-"
 _INNER = "graphpass-scratch"
 _FEEDS = "graphpass-feed-"
 _until_exit = contextlib.ExitStack()
-atexit.register(_until_exit.close)
+_in_use: set[Path] = set()
+_is_ending, _making = threading.Event(), threading.RLock()
 _feed_marks: list[Path] = []
+
+
+@atexit.register
+def _remove_all() -> None:
+    """A background thread never leaves its `with` once the process ends."""
+    with _making:
+        _is_ending.set()
+    _until_exit.close()
+    # The second time is for what a thread wrote during the first.
+    for folder in [*_in_use] * 2:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Path]:
     remove_abandoned()
-    with held_folder(Path(tempfile.gettempdir()), _PREFIX, _INNER) as folder:
+    with contextlib.ExitStack() as stack:
+        with _making:
+            if _is_ending.is_set() and threading.current_thread().daemon:
+                raise OSError("the process is ending")
+            folder = stack.enter_context(held_folder(Path(tempfile.gettempdir()), _PREFIX, _INNER))
+            _in_use.add(folder)
         yield folder / _INNER
+    _in_use.remove(folder)
 
 
 def scratch_folder() -> Path:
