@@ -17,6 +17,8 @@ from graphpass.ir.inline import inline_calls
 from graphpass.ir.marks import must_compile, without_check
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import branches
+from graphpass.ops.effects import acts
 from graphpass.ops.refusals import Range, index_slot, range_of
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, IF_OPS, WHILE_OPS
@@ -100,7 +102,7 @@ def checking_loops(meta: MetaGraph, nodes: Collection[Node]) -> dict[str, Node]:
             checks = dict(_conditions(meta, body))
             others = [node for name, node in body.nodes.items() if name not in checks]
             others += meta.functions[loop.attr("cond")].nodes.values()
-            if checks and not any(map(_has_effect, [*others, *meta.nodes_under(others)])):
+            if checks and not any(map(acts, [*others, *meta.nodes_under(others)])):
                 found[body.name] = loop
     return found
 
@@ -180,11 +182,6 @@ def _flat(meta: MetaGraph, body: str) -> Graph:
     return inline_calls(meta, meta.functions[body], leads_to_a_check)[0]
 
 
-def _has_effect(node: Node) -> bool:
-    is_exempt = node.op == ARG or node.function_attrs() or has(node.op, Trait.READS_VARIABLE)
-    return not is_exempt and has(node.op, Trait.STATEFUL | Trait.CHECKS | Trait.RANDOM)
-
-
 def _conditions(meta: MetaGraph, body: Graph) -> Iterator[tuple[str, Ref]]:
     """Each assertion, with the scalar that must be true."""
     for name, node in body.nodes.items():
@@ -196,7 +193,7 @@ def _is_guard(meta: MetaGraph, node: Node) -> bool:
     """`tf.Assert` with data makes `If(c, then: nothing, else: Assert(c))`, which returns `c`."""
     if node.op not in IF_OPS or not is_check(meta, node) or node.attr("Tcond") != dtypes.BOOL:
         return False
-    passes, fails = (meta.functions[node.attr(key)] for key in ("then_branch", "else_branch"))
+    passes, fails = map(meta.functions.__getitem__, branches(node))
 
     def is_condition(branch: Graph, ref: Ref) -> bool:
         given = dict(zip(branch.args, node.inputs[1:], strict=False))

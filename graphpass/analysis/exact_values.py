@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from graphpass.analysis.flow import bound_inputs
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.tensors import constant_values
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, SWITCH_OPS, WHILE_OPS
 

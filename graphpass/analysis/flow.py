@@ -11,8 +11,7 @@ from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_tensor, constant_values, tensor_shape
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has, passed_input
-from graphpass.ops.calls import bound_inputs as bound_inputs
-from graphpass.ops.calls import is_invariant as is_invariant
+from graphpass.ops.calls import bound_inputs, is_invariant
 from graphpass.schema.families import BRANCH_OPS, VARIABLE_OPS, WHILE_OPS
 
 # A function that calls itself, or calls another twice at each level, unfolds without end.

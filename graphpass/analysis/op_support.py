@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 from graphpass.analysis.reasons import Cause, Reason
-from graphpass.devices.clusters import is_tpu_op
 from graphpass.ir import Node
 from graphpass.ir.op_types import OpTypes
 from graphpass.ops import Trait, describe, has
@@ -11,6 +10,7 @@ from graphpass.ops.stablehlo.axes import RULES
 from graphpass.ops.stablehlo.call import effect_of, platforms
 from graphpass.ops.stablehlo.module import CALL_MODULE, module_of
 from graphpass.schema import dtypes
+from graphpass.schema.families import is_tpu_op
 from graphpass.schema.kernels import Device, bridge_rejects, constant_inputs, kernel_constraints
 from graphpass.wording import Itemised
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from graphpass.analysis.flow import bound_inputs
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.marks import COMPILED_ATTR, OWN_INDICES_ATTR, must_compile
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs
 from graphpass.schema.families import WHILE_OPS
 
 

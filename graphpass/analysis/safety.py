@@ -10,6 +10,7 @@ from typing import Literal
 from graphpass.ir import ARG, Graph, MetaGraph, Model, Node, Ref
 from graphpass.ir.tensors import constant_values
 from graphpass.ops import Trait, describe, has, passed_input
+from graphpass.ops.calls import IMPLEMENTS
 
 Kind = Literal["write", "read", "python", "network", "opaque"]
 
@@ -102,7 +103,7 @@ class _Scan:
         # Besides what Python can call, TensorFlow swaps in gradients and other implementations.
         functions = [*meta.source.object_graph_def.concrete_functions]
         functions += [pair.gradient_func for pair in meta.graph_source.library.gradient]
-        functions += [name for name, f in meta.functions.items() if "api_implements" in f.attrs]
+        functions += [name for name, f in meta.functions.items() if IMPLEMENTS in f.attrs]
         return self._reach([*roots, *self.also_run], functions)
 
     @cached_property
@@ -189,7 +190,7 @@ class _Scan:
             position = index - (len(function.args) - len(bound))
             known = position >= 0 and 0 <= bound[position] < len(objects.nodes)
             yield "asset" if known and objects.nodes[bound[position]].HasField("asset") else "other"
-        if "api_implements" in function.attrs:
+        if IMPLEMENTS in function.attrs:
             yield "other"
 
     def _assigned(self, graph: Graph, handle: Node) -> list[Ref]:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import bound_inputs
 from graphpass.analysis.gradient_sums import with_axes_kept
 from graphpass.analysis.selection import declared_shape, housekeeping
 from graphpass.analysis.shapes import Fact, Shapes
@@ -27,6 +26,7 @@ from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.edit import rewired
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.marks import COMPILED_ATTR, as_compiled, must_compile
+from graphpass.ops.calls import bound_inputs
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS
 
@@ -213,7 +213,7 @@ def _inside_function(
     exits = {key: name for key, name in graph.control_results.items() if name not in inert}
     graph = replace(graph, control_results=exits)
     # A function runs its stateful nodes whether or not anything waits for them.
-    stateful = (n for n, node in graph.nodes.items() if node.spec is None or node.spec.stateful)
+    stateful = (n for n, node in graph.nodes.items() if node.is_stateful)
     needed = graph.upstream([*graph.exits(), *graph.args, *(n for n in stateful if n not in inert)])
     graph = graph.with_nodes(node for name, node in graph.nodes.items() if name in needed)
     fed = frozenset(

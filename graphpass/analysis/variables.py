@@ -4,11 +4,12 @@ from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from graphpass.analysis.flow import bound_inputs, positions
+from graphpass.analysis.flow import positions
 from graphpass.analysis.write_backs import is_write_back
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.objects import object_paths
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS, WHILE_OPS
 

@@ -14,13 +14,13 @@ from graphpass.auditing.findings import Target
 from graphpass.auditing.hit import Hit, Severity, Stage
 from graphpass.auditing.reach import Library, Reach, reach_from
 from graphpass.auditing.restored import Restored, restored_tensors
-from graphpass.devices.clusters import TpuCluster, cluster_of, is_tpu_op, tpu_clusters
+from graphpass.devices.clusters import TpuCluster, cluster_of, tpu_clusters
 from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.marks import must_compile
 from graphpass.ir.validate import Fault, call_faults, wiring_faults
-from graphpass.schema.families import ENTER_OPS, VARIABLE_OPS
+from graphpass.schema.families import ENTER_OPS, VARIABLE_OPS, is_tpu_op
 
 if TYPE_CHECKING:
     from graphpass.auditing.collective_members import Member

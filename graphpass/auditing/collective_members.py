@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphpass.analysis.flow import Frame, bound_inputs, constant, origin
+from graphpass.analysis.flow import Frame, constant, origin
 from graphpass.auditing.reach import Reach
 from graphpass.devices.pins import Pin, parse_pin
 from graphpass.ir import ARG, Graph, Node
 from graphpass.ir.tensors import constant_tensor, constant_values, tensor_shape
 from graphpass.ir.walks import reachable
+from graphpass.ops.calls import bound_inputs
 
 _KINDS = ("Reduce", "Gather", "BcastSend", "BcastRecv", "AllToAll", "ReduceScatter")
 HOST_COLLECTIVES = frozenset(f"Collective{kind}{v}" for kind in _KINDS for v in ("", "V2"))

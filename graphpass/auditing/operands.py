@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphpass.analysis.flow import bound_inputs, is_invariant
 from graphpass.analysis.op_support import constant_slots
 from graphpass.auditing.audited_cluster import AuditedCluster
 from graphpass.devices.clusters import OUTSIDE_ATTR
 from graphpass.ir import ARG, Graph, Node, Ref
 from graphpass.ir.walks import topological_order
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs, is_invariant
 from graphpass.schema.families import BRANCH_OPS, WHILE_OPS
 from graphpass.schema.kernels import constant_inputs
 

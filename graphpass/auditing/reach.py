@@ -26,7 +26,7 @@ class Library:
         """The nodes that survive pruning: those behind a result, or behind an op with state."""
         if function.name not in self._live:
             nodes = function.nodes.values()
-            stateful = [n.name for n in nodes if n.spec is None or n.spec.stateful or "TPU" in n.op]
+            stateful = [n.name for n in nodes if n.is_stateful or "TPU" in n.op]
             needed = function.upstream([*function.exits(), *stateful])
             self._live[function.name] = [node for node in nodes if node.name in needed]
         return self._live[function.name]

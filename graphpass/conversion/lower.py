@@ -14,7 +14,6 @@ from graphpass.devices.clusters import (
     cluster_of,
     clusters_in,
     formed_clusters,
-    is_tpu_op,
     uses_tpu,
 )
 from graphpass.errors import NotApplicableError
@@ -25,6 +24,7 @@ from graphpass.ir.tensors import make_constant
 from graphpass.ops import Trait, has
 from graphpass.ops.stablehlo.call import emulated
 from graphpass.schema import dtypes
+from graphpass.schema.families import is_tpu_op
 from graphpass.wording import printable
 
 _TPU_ATTRS = (

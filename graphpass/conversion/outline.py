@@ -126,7 +126,7 @@ def argument_shape(placement: Placement, ref: Ref) -> Shape:
 
 def result_shapes(placement: Placement, refs: Iterable[Ref]) -> list[Shape]:
     """What to declare for a call's results, since TensorFlow infers nothing through it."""
-    return [placement.shapes[ref].sizes for ref in refs]
+    return [placement.stated[ref].sizes for ref in refs]
 
 
 def _rewrite_site(

@@ -11,7 +11,7 @@ from graphpass.conversion.forms.collectives import TIMEOUT_SECONDS
 from graphpass.conversion.forms.tpu_replicas import ALL_REDUCE_DTYPES
 from graphpass.conversion.pad_sites import plan_padding
 from graphpass.conversion.refusals import batching_refusal, both, placement_refusal
-from graphpass.devices.clusters import formed_clusters, is_tpu_op, uses_tpu
+from graphpass.devices.clusters import formed_clusters, uses_tpu
 from graphpass.devices.hosts import replica_calls, task_of
 from graphpass.errors import ModelError, NotApplicableError, OptionError
 from graphpass.ir import MetaGraph, Model, Node, Signature
@@ -29,6 +29,7 @@ from graphpass.planning.precision import Bfloat16Choice, choose_bfloat16, needin
 from graphpass.planning.sharding import Split, choose_splits
 from graphpass.planning.steering import Steering
 from graphpass.planning.weights import weights_of
+from graphpass.schema.families import is_tpu_op
 from graphpass.schema.kernels import Device
 from graphpass.wording import in_binary_units, listed, printable
 

@@ -131,6 +131,6 @@ def _function(
         ).without_attrs("_class")
         for node in members
     )
-    effects = [node.name for node in members if node.spec is None or node.spec.stateful]
+    effects = [node.name for node in members if node.is_stateful]
     function = builder.function(name, [(ref, graph.dtype(ref)) for ref in outputs], effects)
     return replace(function, attrs=dict.fromkeys((MUST_COMPILE, NOINLINE), encode_attr(True)))

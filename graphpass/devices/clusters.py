@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from graphpass.ir import Graph, MetaGraph, Node
+from graphpass.schema.families import is_tpu_op
 
 CLUSTER_ATTR = "_tpu_replicate"
 # Newer exporters write this in its place.
@@ -75,15 +76,6 @@ def cluster_nodes(meta: MetaGraph, cluster: TpuCluster) -> list[Node]:
     """The cluster's nodes, and those of the functions that they run."""
     nodes = [cluster.graph.nodes[name] for name in cluster.members]
     return nodes + meta.nodes_under(nodes)
-
-
-def is_tpu_op(op: str) -> bool:
-    """Whether an op only means something on, or in talking to, a TPU."""
-    return (
-        "TPU" in op
-        or op.startswith(("Infeed", "Outfeed", "XlaSparse", "Prelinearize"))
-        or op in ("CrossReplicaSum", "AllToAll", "CollectivePermute")
-    )
 
 
 def uses_tpu(meta: MetaGraph) -> Node | None:

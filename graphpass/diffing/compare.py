@@ -82,7 +82,7 @@ class _Comparison:
             return False
         if function not in self.needed:
             graph = self.before.meta.functions[function]
-            stateful = (k for k, n in graph.nodes.items() if n.spec is None or n.spec.stateful)
+            stateful = (k for k, n in graph.nodes.items() if n.is_stateful)
             roots = [
                 name
                 for name in (*graph.control_results.values(), *stateful)

@@ -9,7 +9,6 @@ from graphpass import ir
 from graphpass.edit.attributes import cluster_attrs
 from graphpass.edit.building import op
 from graphpass.edit.context import PassContext, captured_constants
-from graphpass.edit.effects import is_removable
 from graphpass.edit.views import (
     GraphView,
     Node,
@@ -21,6 +20,7 @@ from graphpass.edit.views import (
 )
 from graphpass.ir.edit import Names, recolocated, rewired
 from graphpass.ir.walks import post_order, reachable
+from graphpass.ops.effects import is_removable
 from graphpass.schema.families import PLACEHOLDER_OPS, SWITCH_OPS
 
 Replacement = Node | Tensor | Sequence[Node | Tensor]
@@ -72,7 +72,7 @@ class Editor:
 
     def add(self, host: Node, suffix: str, new: Node) -> Node:
         """Add `new` under the name `host/suffix`. It reads just what it was given."""
-        is_timed = not new.is_removable or new._node.spec is None or new._node.spec.stateful
+        is_timed = not new.is_removable or new._node.is_stateful
         if is_timed or any(map(is_reference, new.inputs)):
             return self._add(host, suffix, new, (*host.controls, *_anchors(host, new)))
         return self._add(host, suffix, new, _anchors(host, new))

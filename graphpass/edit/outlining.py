@@ -8,10 +8,10 @@ from graphpass import ir
 from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.edit.attributes import cluster_attrs
 from graphpass.edit.context import PassContext, captured_constants, context_of
-from graphpass.edit.effects import is_removable
 from graphpass.edit.models import ModelT, graph_of
 from graphpass.edit.views import Node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
+from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS
 
@@ -51,7 +51,7 @@ def outline(model: ModelT, nodes: Iterable[Node], name: str) -> ModelT:
     for node in members:
         moved = rewired(node, lambda r: args.get(r, r), lambda c: (c,) * (c in inside))
         body.nodes.append(recolocated(moved, lambda target: target if target in inside else None))
-    effects = [node.name for node in members if not is_removable(node) or _is_stateful(node)]
+    effects = [node.name for node in members if not is_removable(node) or node.is_stateful]
     function = body.function(
         Names(context.meta.functions).fresh(name), zip(outputs, gives, strict=True), effects
     )
@@ -85,10 +85,6 @@ def outline(model: ModelT, nodes: Iterable[Node], name: str) -> ModelT:
     if host.cyclic:
         raise ValueError("a path leaves the nodes to outline and comes back; add the nodes on it")
     return model.with_metagraph(context.meta, context.meta.with_graphs([host, function]))
-
-
-def _is_stateful(node: ir.Node) -> bool:
-    return node.spec is None or node.spec.stateful
 
 
 def _require_movable(context: PassContext, graph: ir.Graph, members: list[ir.Node]) -> None:

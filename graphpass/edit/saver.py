@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphpass.edit.context import location
-from graphpass.edit.effects import is_removable
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.tensors import constant_values
 from graphpass.ops import Trait, has
+from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
 

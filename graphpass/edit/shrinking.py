@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import bound_inputs
 from graphpass.analysis.selection import housekeeping
 from graphpass.analysis.shapes import infer_shapes
 from graphpass.edit.attributes import with_op
@@ -18,6 +17,7 @@ from graphpass.ir.attrs import encode_shape
 from graphpass.ir.edit import Builder, Names, only, rewired
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, CALL_OPS, WHILE_OPS
 from graphpass.schema.messages import Message

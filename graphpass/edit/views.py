@@ -10,9 +10,9 @@ from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.edit.attributes import cluster_attrs, encodable, retyped, with_op
 from graphpass.edit.context import PassContext, location
-from graphpass.edit.effects import is_removable
 from graphpass.io.tensor_data import Array, constant_array
 from graphpass.ir.tensors import constant_tensor
+from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.wording import printable
 

@@ -108,7 +108,7 @@ class _Inliner:
 
     def _has_effect(self, node: Node) -> bool:
         if not (callees := self.meta.callees(node)):
-            return node.spec is None or (node.spec.stateful and node.op not in READ_OPS)
+            return node.is_stateful and node.op not in READ_OPS
         for name in callees:
             if name not in self.effects:
                 self.effects[name] = True

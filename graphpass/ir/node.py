@@ -62,6 +62,11 @@ class Node:
     # Reading an attribute from a message is slow, and every analysis asks for these.
     _types: OpTypes | None = field(default=None, init=False, repr=False)
 
+    @property
+    def is_stateful(self) -> bool:
+        """Whether TensorFlow keeps it in a function though nothing uses it. See `ops.effects`."""
+        return self.spec is None or self.spec.stateful
+
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute as `decode_attr` gives it, else the op's default, else `default`."""
         attrs = self.attrs

@@ -14,17 +14,13 @@ from graphpass.ops.families import ENTRIES
 from graphpass.schema import dtypes
 from graphpass.schema.ops import op_spec
 
-__all__ = ["Op", "Trait", "describe", "has", "is_pure", "passed_input"]
+__all__ = ["Op", "Trait", "describe", "has", "passed_input"]
 
 _NAMED = {name: entry for entry in ENTRIES for name in entry.names.split()}
 _PREFIXES = sorted((name[:-1] for name in _NAMED if name.endswith("*")), key=len, reverse=True)
 _UNLISTED = Op("", cost=unknown_cost)
-
-_EFFECTS = (
-    (Trait.STATEFUL | Trait.RANDOM | Trait.CHECKS | Trait.PRINTS | Trait.CHECKPOINT)
-    | (Trait.READS_FILES | Trait.WRITES_FILES | Trait.NETWORK | Trait.PYTHON | Trait.HIDDEN_GRAPH)
-    | (Trait.TF1_FLOW | Trait.TPU_COPY | Trait.OWN_CLUSTER | Trait.INPUT | Trait.SEEDS)
-)
+# These act, though their definitions do not say so.
+_UNMARKED = ("Abort", "Batch", "InfeedEnqueuePrelinearizedBuffer", "Unbatch", "UnbatchGrad")
 
 
 @lru_cache(maxsize=4096)
@@ -35,7 +31,8 @@ def describe(op: str) -> Op:
         entry = entry or _UNLISTED
         return replace(entry, traits=entry.traits | Trait.STATEFUL)
     entry = entry or next((_NAMED[f"{p}*"] for p in _PREFIXES if op.startswith(p)), _UNLISTED)
-    if spec.stateful or any(arg.is_ref or arg.dtype == dtypes.RESOURCE for arg in spec.inputs):
+    takes_state = any(arg.is_ref or arg.dtype == dtypes.RESOURCE for arg in spec.inputs)
+    if spec.stateful or takes_state or op in _UNMARKED:
         return replace(entry, traits=entry.traits | Trait.STATEFUL)
     return entry
 
@@ -44,11 +41,6 @@ def describe(op: str) -> Op:
 def has(op: str, traits: Trait) -> bool:
     """Whether the op has any of these traits."""
     return bool(describe(op).traits & traits)
-
-
-def is_pure(op: str) -> bool:
-    """Whether the op is known to compute its outputs from its inputs, and to do nothing else."""
-    return describe(op).shape is not None and not has(op, _EFFECTS)
 
 
 def passed_input(node: Node, port: int = 0, through: Trait = Trait.COPY) -> Ref | None:

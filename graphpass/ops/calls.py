@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.walks import reachable
-from graphpass.schema.families import BRANCH_OPS, LAUNCH_OPS, WHILE_OPS
+from graphpass.schema.families import BRANCH_OPS, CALL_OPS, IF_OPS, LAUNCH_OPS, WHILE_OPS
 
 IMPLEMENTS, PREFERRED_DEVICE = "api_implements", "api_preferred_device"
 # A forward and a backward function name each other.
@@ -28,6 +28,18 @@ def bound_inputs(meta: MetaGraph, node: Node) -> tuple[Ref, ...] | None:
 def branches(node: Node) -> tuple[str, ...]:
     """The functions of a Case in order, or those of an If for true and for false."""
     return node.attr("branches") or (node.attr("then_branch"), node.attr("else_branch"))
+
+
+def branch_taken(node: Node, selector: float) -> int:
+    """The place among `branches` of the one that runs. An index out of range takes the last."""
+    if node.op in IF_OPS:
+        return 0 if selector else 1
+    return int(selector) if 0 <= selector < len(branches(node)) else len(branches(node)) - 1
+
+
+def is_plain_call(meta: MetaGraph, node: Node) -> bool:
+    """Whether the node runs one of its functions once, and does nothing else."""
+    return node.op in CALL_OPS or node.op in BRANCH_OPS or node.op in meta.functions
 
 
 def is_invariant(meta: MetaGraph, loop: Node, slot: int) -> bool:

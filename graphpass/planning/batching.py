@@ -239,7 +239,7 @@ def _varying(meta: MetaGraph, placement: Placement) -> set[str]:
     for name in site.demands:
         node = site.graph.nodes[name]
         is_shared = has(node.op, shared) or node.op in (*VARIABLE_OPS, ARG) or is_pure_module(node)
-        has_state = (node.spec is None or node.spec.stateful) and not is_shared
+        has_state = node.is_stateful and not is_shared
         reason = placement.host.get(name)
         is_written = reason is not None and reason.code is Cause.WRITTEN_VARIABLE
         # What no request writes is the same for all requests between two writes.

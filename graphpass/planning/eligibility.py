@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import bound_inputs, is_invariant
 from graphpass.analysis.op_support import constant_slots, op_obstacle
 from graphpass.analysis.reasons import Cause, Reason, named
 from graphpass.analysis.shapes import Shapes
@@ -13,6 +12,7 @@ from graphpass.analysis.sites import Site
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
 from graphpass.ir.limits import MAX_CALL_DEPTH
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs, is_invariant
 from graphpass.ops.symbolic.facts import symbols_in
 from graphpass.schema import dtypes
 from graphpass.schema.families import (

@@ -79,6 +79,9 @@ def index_checks(
             limit if isinstance(limit, int) else sizes.get(limit) or (holder, axis)
             for axis, limit in zip(bounds.axes, bounds.limits, strict=True)
         ]
+        # Nothing holds the state of a loop to its inferred shape, so the host looks.
+        if site.parent and holder.node not in costly and not has(node.op, Trait.READS_VARIABLE):
+            limits = [(holder, axis) for axis in bounds.axes]
         check = IndexCheck(
             node.name, node.inputs[index_slot(node) or 0], limits, bounds.tests, True
         )

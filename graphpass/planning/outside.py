@@ -54,7 +54,7 @@ def outside_compiled(site: Site, shapes: Shapes, host: Mapping[str, Reason]) -> 
 
 def _is_pure(graph: Graph, node: Node) -> bool:
     """Whether it has no state and no function, and its shapes follow from its inputs' shapes."""
-    if node.spec is None or node.spec.stateful or node.spec.takes_functions:
+    if node.is_stateful or node.function_attrs():
         return False
     types = node.types.dtypes
     sizing = (

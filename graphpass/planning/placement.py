@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 from graphpass.analysis.batch import BatchAxes, Reduction, Rows, Splitting, split_site
 from graphpass.analysis.cost import Costs, only_copies, repeats, transfer_bytes
-from graphpass.analysis.flow import bound_inputs
 from graphpass.analysis.reasons import Cause, Reason
 from graphpass.analysis.shapes import Shapes, infer_shapes
 from graphpass.analysis.sites import Site, find_sites, nested_site
 from graphpass.ir import MetaGraph, Ref, Signature
 from graphpass.ir.marks import CUTS_ATTR, PADS_ATTR
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs
 from graphpass.planning.checks import checked_indices, checks_of, with_checks_deferred
 from graphpass.planning.clusters import Clustering, Subgraph
 from graphpass.planning.eligibility import judge_site
@@ -58,11 +58,13 @@ class Placement:
     """One site, divided. Every node that runs is in a subgraph, or has a reason in `host`, or both.
 
     `work` is per request, so it counts the iterations of the loops around a nested site. The nodes
-    in `outside` join a cluster, yet run on the host.
+    in `outside` join a cluster, yet run on the host. `stated` are the shapes that a file may
+    record: in a nested site, those that hold whatever its caller passes.
     """
 
     site: Site
     shapes: Shapes
+    stated: Shapes
     runs: int
     work: Mapping[str, int]
     host: dict[str, Reason]
@@ -155,6 +157,7 @@ def _placement(
     target: Target,
 ) -> Placement:
     shapes = infer_shapes(meta, site.graph, site.given)
+    stated = infer_shapes(meta, site.graph) if site.parent else shapes
     eligibility = judge_site(meta, site, shapes, target.device)
     unchecked = unchecked_indices(meta, site, shapes) if target.device == "TPU" else {}
     host = {**unchecked, **steered, **eligibility.obstacles}
@@ -169,7 +172,7 @@ def _placement(
     host = {name: reason for name, reason in host.items() if name not in outside}
     if (target.replicas or 1) == 1 and not target.batched:
         clustering = Clustering(site, costs, host, eligibility.constants)
-        return Placement(site, shapes, runs, work, host, clustering, None, outside)
+        return Placement(site, shapes, stated, runs, work, host, clustering, None, outside)
     # Constants outside a chosen function are still copied into it.
     fixed = {
         n for n, why in host.items() if why.code != Cause.OUTSIDE_FUNCTION or graph.nodes[n].inputs
@@ -194,7 +197,7 @@ def _placement(
     clustering = Clustering(
         site, costs, host, eligibility.constants, barriers, splitting.counts, splitting.rows, inner
     )
-    return Placement(site, shapes, runs, work, host, clustering, splitting, outside)
+    return Placement(site, shapes, stated, runs, work, host, clustering, splitting, outside)
 
 
 def _choose(placements: Sequence[Placement], costs: Costs, *, keep_all: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from graphpass.io.tensor_data import Array, as_numbers, storage_dtype
 from graphpass.ir import Node, Ref, make_node
 from graphpass.ir.attrs import Shape
-from graphpass.ops import is_pure
+from graphpass.ops.effects import is_pure
 from graphpass.proof.rows import Facts
 from graphpass.proof.terms import Terms
 from graphpass.schema import dtypes

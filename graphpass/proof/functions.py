@@ -14,12 +14,11 @@ from graphpass.ops.calls import (
     variant_for,
     variants,
 )
+from graphpass.ops.effects import READS_STATE, has_effect
 from graphpass.proof import attributes
-from graphpass.proof.resources import has_effect, names_a_resource
+from graphpass.proof.resources import names_a_resource
 from graphpass.proof.result import Place
 from graphpass.proof.trace import Mark, Trace
-
-_HARMLESS = Trait.READS_VARIABLE | Trait.READS_TABLE | Trait.INSPECTS_VARIABLE | Trait.RANDOM
 
 
 @dataclass
@@ -68,7 +67,7 @@ class Functions:
             return any(n not in self.meta.functions or self.lasting(n) for n in callees) or (
                 node.spec is None and node.op not in self.meta.functions
             )
-        if not has_effect(node) or has(node.op, _HARMLESS | Trait.COPY):
+        if not has_effect(node) or has(node.op, READS_STATE | Trait.RANDOM | Trait.COPY):
             return False
         return not (node.op.startswith("TPU") or node.op == ARG or names_a_resource(node))
 

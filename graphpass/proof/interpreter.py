@@ -12,7 +12,7 @@ from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.marks import ROUTES_ATTR, must_compile
 from graphpass.ir.tensors import constant_tensor
 from graphpass.ops import Trait, has
-from graphpass.ops.calls import branches, functions_needed
+from graphpass.ops.calls import branch_taken, branches, functions_needed
 from graphpass.ops.stablehlo.call import passed_on, platforms
 from graphpass.ops.stablehlo.module import CALL_MODULE
 from graphpass.proof import tf1_flow
@@ -21,6 +21,7 @@ from graphpass.proof.batching import require_safe_queues
 from graphpass.proof.checkpoint import Checkpoint
 from graphpass.proof.collectives import MEMBERS_ATTR
 from graphpass.proof.functions import Functions
+from graphpass.proof.patterns import selector
 from graphpass.proof.ranges import Ranges
 from graphpass.proof.replicas import Replicas
 from graphpass.proof.resources import Resources, names_a_resource
@@ -99,7 +100,11 @@ class Interpreter:
         if graph.cyclic or self._count > _MAX_NODES or frame.depth > _MAX_DEPTH:
             raise UndecidedError("it has a cycle, or too many calls within calls")
 
+        dead = tf1_flow.Dead(fed)
+
         def value(ref: Ref) -> Value:
+            if ref in dead:
+                raise UndecidedError(tf1_flow.LEFT_DEAD)
             return fed[ref] if ref in fed else done[ref.node].outputs[ref.port]
 
         for ref, given in fed.items():
@@ -113,27 +118,31 @@ class Interpreter:
                 if node.op in PLACEHOLDER_OPS and Ref(name) in fed:
                     done[name] = Outcome([fed[Ref(name)]], fed[Ref(name)].context)
                     continue
+                refs = tf1_flow.forward_inputs(graph, node)
+                if (live := dead.live_inputs(node, refs)) is None:
+                    continue
                 if MEMBERS_ATTR in node.attrs and not sure.issuperset(node.attr(MEMBERS_ATTR)):
                     raise UndecidedError("a collective waits for a device that never joins it")
                 if MEMBERS_ATTR in node.attrs:
                     if node in self._collectives:
                         raise UndecidedError("one request runs a collective twice under one key")
                     self._collectives.add(node)
-                refs = tf1_flow.forward_inputs(graph, node)
-                inputs = [value(ref) for ref in refs]
+                inputs = [value(ref) for ref in live]
                 awaited = [done[control].context for control in node.controls]
                 arriving = awaited + [given.context for given in inputs]
                 waits = [frame.context, *awaited, *([unsure] if name in loose else ())]
                 if (context := joined(waits + arriving)).guards:
                     tf1_flow.require_one_frame(self.trace.terms, arriving)
                     tf1_flow.require_one_iteration(graph, [*node.controls, *(r.node for r in refs)])
-                if node.op in TF1_CONTROL_FLOW_OPS:
+                if node.op not in TF1_CONTROL_FLOW_OPS:
+                    done[name] = self._node(frame, node, [v.term for v in inputs], context)
+                elif only := dead.only_way(self.resources, node, live, inputs, context):
+                    done[name] = Outcome(only, context)
+                else:
                     step = tf1_flow.run_node(self.resources, frame.effects, node, inputs, waits)
                     done[name] = Outcome(*step)
                     self._note(frame, node, done[name].outputs[0].term if step[0] else None, ())
                     loops += [node] if len(refs) < len(node.inputs) else []
-                else:
-                    done[name] = self._node(frame, node, [v.term for v in inputs], context)
                 self.trace.note_claims(graph, node, done[name].outputs)
                 if node not in self._in_terms:
                     self.trace.note_marks(graph, node, done[name].outputs)
@@ -146,6 +155,8 @@ class Interpreter:
         for merge in loops:
             back = [value(ref) for ref in merge.inputs]
             tf1_flow.close_loop(self.resources, frame.effects, done[merge.name].outputs[0], back)
+        if not dead.nodes.isdisjoint(targets):
+            raise UndecidedError(tf1_flow.LEFT_DEAD)
         outputs = [value(ref) for ref in fetched]
         ends = [*(output.context for output in outputs), *(done[n].context for n in targets)]
         return Outcome(outputs, joined([frame.context, *ends]))
@@ -329,10 +340,13 @@ class Interpreter:
             return Outcome([Value(term, context) for term in batched], context)
         if node.op == "Case" and ROUTES_ATTR in node.attrs:
             return self._route(frame, node, inputs)
+        if node.op in BRANCH_OPS and (fixed := selector(self.trace.terms, inputs[0])) is not None:
+            taken = branches(node)[branch_taken(node, fixed)]
+            return self.call(frame, meta.functions[taken], inputs[1:])
         if node.op in BRANCH_OPS and copies.tested_flags(resources, inputs[0]):
             # What the branch reads is what the request would read.
             outer = frame._replace(effects=Effects(self.trace.terms, frame.effects.depth - 1))
-            skip, fill = (self._scope(outer, node.attr(f), inputs[1:]) for f in _BRANCHES)
+            skip, fill = (self._scope(outer, name, inputs[1:]) for name in branches(node))
             self._note_copied(frame, node, inputs[1:])
             context = copies.note_copies(
                 self.trace, resources, inputs[0], skip, fill, frame.effects, frame.context
@@ -472,7 +486,6 @@ class Interpreter:
         return -1 if term is None else term
 
 
-_BRANCHES = ("then_branch", "else_branch")
 _PORTS_OF_UNKNOWN_OPS = 32
 
 

@@ -54,6 +54,13 @@ def integer(terms: Terms, term: int) -> int | None:
     return found.values[0] if found and found[:2] == (dtypes.INT32, ()) else None
 
 
+def selector(terms: Terms, term: int) -> int | None:
+    """The value of a constant that chooses a branch: a scalar bool or int32."""
+    if (found := terms.small.get(term)) and found[:2] == (dtypes.BOOL, ()):
+        return int(found.values[0])
+    return integer(terms, term)
+
+
 def integers(terms: Terms, term: int) -> Sequence[int] | None:
     """The values of a constant int32 vector."""
     found = terms.small.get(term)

@@ -8,7 +8,7 @@ from graphpass.ir import Node, make_node
 from graphpass.ir.attrs import Shape, admits
 from graphpass.ir.tensors import constant_tensor, make_constant
 from graphpass.ops import Trait, has
-from graphpass.ops.stablehlo.call import is_pure_module
+from graphpass.ops.effects import READS_STATE, has_effect
 from graphpass.proof.content import Contents
 from graphpass.proof.state import WORLD, Effects, Key, Kind, Store, keys_of
 from graphpass.proof.terms import Terms
@@ -18,16 +18,6 @@ from graphpass.schema import dtypes
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _MIRRORING = ("AssignVariableOp", "DestroyResourceOp")
 _NAMING = ("shared_name", "container", "debug_name", "use_node_name_sharing", "allowed_devices")
-_ONLY_READING = Trait.READS_VARIABLE | Trait.INSPECTS_VARIABLE | Trait.READS_TABLE
-_OUTWARD = (
-    Trait.STATEFUL | Trait.PRINTS | Trait.CHECKPOINT | Trait.READS_FILES | Trait.WRITES_FILES
-) | (Trait.NETWORK | Trait.PYTHON | Trait.HIDDEN_GRAPH | Trait.OWN_CLUSTER)
-_EFFECTS = _OUTWARD | Trait.CHECKS
-
-
-def has_effect(node: Node) -> bool:
-    """An op that the table does not list is pure only if TensorFlow says that it has no state."""
-    return has(node.op, _EFFECTS) and not is_pure_module(node)
 
 
 def names_a_resource(node: Node) -> bool:
@@ -189,7 +179,7 @@ class Resources:
         takes = zip(inputs, node.input_dtypes(), strict=False) if node.types.takes_handle else ()
         if not (handles := [term for term, dtype in takes if dtypes.is_handle(dtype)]):
             return not has_effect(node)
-        return has(node.op, _ONLY_READING) and all(map(self.is_handle, handles))
+        return has(node.op, READS_STATE) and all(map(self.is_handle, handles))
 
     def happen(
         self, node: Node, inputs: Sequence[int], context: Context, effects: Effects

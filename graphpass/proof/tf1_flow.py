@@ -1,8 +1,10 @@
 """Switch, Merge and loop frames. A Switch changes no value, only when it is there."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from graphpass.ir import Graph, Node, Ref
+from graphpass.proof.patterns import selector
 from graphpass.proof.resources import Resources
 from graphpass.proof.state import Effects, Kind
 from graphpass.proof.terms import Terms
@@ -10,6 +12,51 @@ from graphpass.proof.trace import FREE, Context, UndecidedError, Value, joined
 from graphpass.schema.families import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_ITERATION_OPS, SWITCH_OPS
 
 _FIRST_ITERATION = "first iteration"
+LEFT_DEAD = "it needs a branch that a constant never takes"
+
+
+@dataclass
+class Dead:
+    """The tensors that never arrive, as a Switch on a constant sends its value another way."""
+
+    fed: Container[Ref]
+    nodes: set[str] = field(default_factory=set)
+    _taken: dict[str, int] = field(default_factory=dict)
+
+    def __contains__(self, ref: Ref) -> bool:
+        is_dead = ref.node in self.nodes or self._taken.get(ref.node, ref.port) != ref.port
+        return is_dead and ref not in self.fed
+
+    def live_inputs(self, node: Node, refs: Sequence[Ref]) -> Sequence[Ref] | None:
+        """None if the node is dead too. Only a Merge can do without some."""
+        if not self._taken or node.op == "ControlTrigger":
+            return refs
+        live, may_run = [r for r in refs if r not in self], self.nodes.isdisjoint(node.controls)
+        if live == [*refs] and may_run:
+            return refs
+        if node.op not in MERGE_OPS or not live:
+            self.nodes.add(node.name)
+            return None
+        if len(live) > 1 or len(refs) < len(node.inputs) or not may_run:
+            raise UndecidedError(LEFT_DEAD)
+        return live
+
+    def only_way(
+        self, held: Resources, node: Node, live: Sequence[Ref], inputs: Sequence[Value], at: Context
+    ) -> list[Value]:
+        """The outputs of a Switch on a constant, or of a Merge of which one input is left."""
+        if node.op in SWITCH_OPS and (port := selector(held.terms, inputs[1].term)) is not None:
+            if 0 <= port < len(node.outputs()):
+                self._taken[node.name] = port
+                return [Value(inputs[0].term, at)] * len(node.outputs())
+        elif node.op in MERGE_OPS and any(ref in self for ref in node.inputs):
+            # A Merge runs even if a node that it waits for is dead.
+            is_guarded = node.controls and at.guards != inputs[0].context.guards
+            if held.is_handle(inputs[0].term) or len(live) > 1 or is_guarded:
+                raise UndecidedError(LEFT_DEAD)
+            index = held.terms.number("merged input", node.inputs.index(live[0]))
+            return [Value(inputs[0].term, at), Value(index, at)]
+        return []
 
 
 def forward_inputs(graph: Graph, node: Node) -> Sequence[Ref]:

@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
-from graphpass.devices.clusters import formed_clusters, is_tpu_op, partitioned_calls
+from graphpass.devices.clusters import formed_clusters, partitioned_calls
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.topology import Core, Topology, load_topology, parse_topology
 from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
+from graphpass.schema.families import is_tpu_op
 from graphpass.verification.running.subject import SelectedModel
 from graphpass.wording import printable
 

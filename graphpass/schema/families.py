@@ -27,3 +27,12 @@ TF1_CONTROL_FLOW_OPS = SWITCH_OPS.union(
 REFERENCE_VARIABLE_OPS = frozenset({"Variable", "VariableV2"})
 VARIABLE_OPS = REFERENCE_VARIABLE_OPS | {"VarHandleOp"}
 READ_OPS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
+
+
+def is_tpu_op(op: str) -> bool:
+    """Whether an op only means something on, or in talking to, a TPU."""
+    return (
+        "TPU" in op
+        or op.startswith(("Infeed", "Outfeed", "XlaSparse", "Prelinearize"))
+        or op in ("CrossReplicaSum", "AllToAll", "CollectivePermute")
+    )

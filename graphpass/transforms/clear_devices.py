@@ -1,12 +1,11 @@
 """The `clear-devices` pass."""
 
 from graphpass import edit
-from graphpass.devices.clusters import is_tpu_op
 from graphpass.devices.hosts import replica_calls
 from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def
 from graphpass.errors import NotApplicableError
-from graphpass.schema.families import VARIABLE_OPS
+from graphpass.schema.families import VARIABLE_OPS, is_tpu_op
 from graphpass.schema.messages import Message
 from graphpass.transforms.outcome import Outcome, counts_text
 

@@ -13,7 +13,8 @@ from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.io.tensor_data import Array, storage_dtype
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.ir.walks import reachable
-from graphpass.ops import Trait, has, is_pure
+from graphpass.ops import Trait, has
+from graphpass.ops.effects import is_pure
 from graphpass.runtime import ChildError, ChildLostError
 from graphpass.runtime.evaluation import evaluated
 from graphpass.schema import dtypes

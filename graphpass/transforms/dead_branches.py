@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from graphpass import edit, ir
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import bound_inputs, is_invariant
 from graphpass.edit import Tensor
 from graphpass.edit.attributes import with_op
 from graphpass.edit.context import PassContext
 from graphpass.edit.editor import edited_graph, editor_of
-from graphpass.edit.effects import is_removable
 from graphpass.edit.trimming import with_collections_filtered, without_flow_contexts
 from graphpass.edit.views import is_selected
 from graphpass.io.tensor_data import Array
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.edit import only, rewired
 from graphpass.ir.walks import reachable
+from graphpass.ops.calls import IMPLEMENTS, PARTNERS, bound_inputs, branch_taken, is_invariant
+from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.schema.families import (
     BRANCH_OPS,
@@ -77,9 +77,7 @@ def _with_calls(context: PassContext, graph: Graph, choices: Mapping[str, float]
         if node.op in IF_OPS:
             function = attrs["then_branch" if choice else "else_branch"]
         else:
-            # An index out of range takes the last branch.
-            branches = attrs["branches"].list.func
-            chosen = branches[int(choice) if 0 <= choice < len(branches) else -1]
+            chosen = attrs["branches"].list.func[branch_taken(graph.nodes[name], choice)]
             function = type(attrs["branches"])(func=chosen)
         call = node.copy(
             "PartitionedCall" if node.op.startswith("Stateless") else "StatefulPartitionedCall",
@@ -209,7 +207,7 @@ def with_flags_passed_in(
 def _is_private(meta: ir.MetaGraph, name: str) -> bool:
     """Whether only nodes of the model call a function, and not Python or TensorFlow's optimiser."""
     objects, attrs = meta.source.object_graph_def, meta.functions[name].attrs
-    is_paired = any(key.endswith("function_name") or key == "api_implements" for key in attrs)
+    is_paired = any(key in attrs for key in (IMPLEMENTS, *PARTNERS))
     return name not in objects.concrete_functions and not is_paired
 
 

@@ -6,9 +6,9 @@ from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import PassContext
 from graphpass.edit.editor import edited_graph, editor_of
-from graphpass.edit.effects import is_removable
 from graphpass.ir import Graph, Node
 from graphpass.ir.walks import reachable
+from graphpass.ops.effects import is_removable
 from graphpass.schema.families import VARIABLE_OPS
 
 _WRITES = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})

@@ -9,6 +9,7 @@ from tests.stock import (
     host_reasons,
     placed_ops,
     save_module,
+    v1_graph,
     v1_loaded,
     v2_loaded,
     weights,
@@ -102,3 +103,21 @@ def test_a_branch_that_takes_an_index_is_opened_on_the_host(tf, tmp_path):
     with v2_loaded(tf, under_xla(result.model, tmp_path / "out")) as answer:
         assert_same([answered(tf, answer, [1] * 5)], [TABLE[[1] * 5] @ KERNEL])
         assert answered(tf, answer, [5] * 5) is None
+
+
+def test_a_cluster_in_a_host_loop_states_nothing_that_only_the_loop_implies(tf):
+    def step(i, state, seen):
+        note = tf.strings.length(tf.strings.as_string(i))
+        hidden = tf.tanh(state @ state) + tf.cast(note, tf.float32)
+        picked = tf.gather(state, ids) @ hidden
+        return i + 1, hidden, seen + tf.reduce_sum(picked)
+
+    with v1_graph(tf, functional=True) as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [64, 64], "x")
+        ids = tf.compat.v1.placeholder(tf.int32, [None], "ids")
+        loose = [tf.TensorShape([]), tf.TensorShape([None, None]), tf.TensorShape([])]
+        _, state, seen = tf.while_loop(lambda i, *_: i < 3, step, [0, x, 0.0], loose)
+        tf.identity(state + seen, "y")
+    result = graphpass.convert(graph.as_graph_def(), outputs="y", prove_only=True)
+    assert result.plan.host_loops
+    assert result.verification.proof.status == "proved"

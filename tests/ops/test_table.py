@@ -7,7 +7,8 @@ import pytest
 
 import graphpass
 from graphpass.io.read import read_model
-from graphpass.ops import Trait, describe, has, is_pure
+from graphpass.ops import Trait, describe, has
+from graphpass.ops.effects import is_pure
 from graphpass.ops.families import ENTRIES
 from graphpass.schema import families
 from graphpass.schema.ops import op_defs, op_spec

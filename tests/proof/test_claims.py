@@ -8,7 +8,7 @@ from graphpass.analysis.selection import Selection
 from graphpass.api.load import load
 from graphpass.verification import VerifyOptions, scope
 from graphpass.verification.running import sides
-from tests.stock import weights
+from tests.stock import v1_graph, weights
 from tests.verification.builders import export, graph, verify
 
 OUTPUTS = ("y0",)
@@ -225,3 +225,17 @@ def test_bfloat16_is_close_and_the_headline_has_the_loss(tf, tmp_path):
     rough = converted("rough", 32, feed={"x": weights(2000, 6)})
     assert (rough.verdict, rough.loss.rows, rough.loss.generated) == ("weak", 2000, False)
     assert f"{rough.loss.top1_agreement:.1%} of 2,000 rows" in verdict_text(rough)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_branch_that_a_constant_takes_is_proved(tf, functional, flag):
+    def model(choose):
+        with v1_graph(tf, functional=functional) as built:
+            x = tf.compat.v1.placeholder("float32", [None, 4], "x")
+            tf.identity(choose(lambda: tf.nn.dropout(x, 0.5, seed=1), lambda: tf.tanh(x)), "y0")
+        return built.as_graph_def()
+
+    before = model(lambda one, other: tf.compat.v1.cond(tf.constant(flag), one, other))
+    assert found(before, rewritten(before, "fold-constants"))[1] == set()
+    assert found(before, model(lambda one, other: other() if flag else one()))[1]

@@ -37,7 +37,8 @@ from graphpass.analysis.shapes import Dim, Fact, infer_shapes, symbol
 from graphpass.analysis.shapes.sweep import GIVING_UP
 from graphpass.analysis.sites import Site
 from graphpass.ir import MetaGraph, Node, Ref
-from graphpass.ops import Trait, has, is_pure
+from graphpass.ops import Trait, has
+from graphpass.ops.effects import is_pure
 from graphpass.ops.symbolic.facts import substitute
 from graphpass.schema import dtypes
 from graphpass.schema.families import WHILE_OPS

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from graphpass.analysis.flow import bound_inputs, origin
+from graphpass.analysis.flow import origin
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.rule import EXPORT_AGAIN, rule
 from graphpass.ir import ARG, Graph, MetaGraph, Node
 from graphpass.ops import Trait, has
+from graphpass.ops.calls import bound_inputs
 from graphpass.schema import dtypes
 from graphpass.schema.families import MERGE_OPS, NEXT_ITERATION_OPS, WHILE_OPS
 

@@ -9,7 +9,6 @@ from graphpass.auditing.findings import Target
 from graphpass.auditing.fusion import fused_groups
 from graphpass.auditing.hit import Hit, Severity, at
 from graphpass.auditing.rule import rule, transform
-from graphpass.devices.clusters import is_tpu_op
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.devices.pins import parse_pin
 from graphpass.io.read import PROTO_NAMES
@@ -17,7 +16,7 @@ from graphpass.ir import ARG, Graph, Node
 from graphpass.ir.marks import must_compile
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
-from graphpass.schema.families import CALL_OPS, LAUNCH_OPS
+from graphpass.schema.families import CALL_OPS, LAUNCH_OPS, is_tpu_op
 from graphpass.schema.kernels import Device, kernel_constraints
 from graphpass.schema.ops import op_defs
 from graphpass.schema.releases import releases

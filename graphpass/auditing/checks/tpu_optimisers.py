@@ -138,7 +138,7 @@ def _read_tensors(subject: AuditedGraph, frame: Frame) -> set[Ref]:
             for port, result in enumerate(graph.results)
             if call.op not in CALL_OPS or Ref(call.name, port) in outer
         ]
-        stateful = (n.name for n in graph.nodes.values() if n.spec is None or n.spec.stateful)
+        stateful = (n.name for n in graph.nodes.values() if n.is_stateful)
         roots = [*(ref.node for ref in returned), *graph.control_results.values(), *stateful]
         kept = graph.upstream(roots)
     return {*returned, *(ref for name in kept for ref in graph.nodes[name].inputs)}

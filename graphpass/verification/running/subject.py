@@ -17,24 +17,17 @@ from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import GraphpassError, OutputError
 from graphpass.io.read import OLD_SHARDS, checkpoint_files, checkpoint_prefix
 from graphpass.io.write import write_model
-from graphpass.ir import ARG, Graph, MetaGraph, Model, Node, Signature
+from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import alone
-from graphpass.ops import Trait, has
-from graphpass.ops.stablehlo.call import emulated, is_pure_module, is_tpu_only
+from graphpass.ops.effects import may_vary, writes
+from graphpass.ops.stablehlo.call import emulated, is_tpu_only
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
 from graphpass.runtime.tpu_host.process import TpuHost
-from graphpass.schema.families import VARIABLE_OPS
 from graphpass.verification.feeds.ports import Entry, Feed, entry_of
 from graphpass.verification.running.devices import cpu_count, on_logical_cpus
 from graphpass.verification.running.seeds import unseeded, with_seeds
 from graphpass.wording import printable
 
-_WRITES = Trait.WRITES_VARIABLE | Trait.WRITES_TABLE
-# Queues, barriers and accumulators, which the table of ops does not describe.
-_OTHER_WRITES = ("Insert", "Enqueue", "AccumulatorApply")
-_STEADY = (Trait.READS_VARIABLE | Trait.INSPECTS_VARIABLE | Trait.TABLE | Trait.READS_TABLE) | (
-    Trait.LOOKS_UP | Trait.CHECKS | Trait.PRINTS | Trait.LIST | Trait.TF1_FLOW
-)
 # A loaded model takes several times its size, so larger ones are loaded one at a time.
 _MAX_BYTES_TO_OVERLAP = 2**29
 
@@ -76,7 +69,7 @@ class SelectedModel:
         for graph in self.meta.graphs():
             tables = filter(is_mirror, graph.nodes_of("HashTableV2".__eq__))
             idle.update(graph.nodes[n] for table in tables for n in graph.consumers[table.name])
-        writing = self.meta.nodes_running(lambda node: _writes(node) and node not in idle)
+        writing = self.meta.nodes_running(lambda node: writes(node) and node not in idle)
         after = self.meta.graph.downstream(writing)
         return {
             name: {key for key, port in entry.outputs.items() if port.ref.node in after}
@@ -86,13 +79,9 @@ class SelectedModel:
     @cached_property
     def may_vary(self) -> bool:
         """Whether an answer may depend on more than the request: on chance, time or state."""
-        callees = self.meta.callees
         return any(self.writing_outputs.values()) or any(
-            has(node.op, Trait.RANDOM)
-            or (has(node.op, Trait.STATEFUL) and not has(node.op, _STEADY) and not callees(node))
+            may_vary(node) and not (self.meta.callees(node) or is_write_back(graph, node))
             for graph, node in self.nodes(*self.entries.values())
-            if not is_write_back(graph, node)
-            if node.op not in VARIABLE_OPS and node.op != ARG and not is_pure_module(node)
         )
 
     def with_meta(self, meta: MetaGraph) -> "SelectedModel":
@@ -106,10 +95,6 @@ class SelectedModel:
         # A tensor that one entry is fed may be computed by another.
         fed = [port.ref for e in chosen for port in e.inputs.values() if len(chosen) == 1]
         return nodes_behind(self.meta, roots, fed)
-
-
-def _writes(node: Node) -> bool:
-    return has(node.op, _WRITES) or any(word in node.op for word in _OTHER_WRITES)
 
 
 def subject_of(model: Model, meta: MetaGraph, signatures: Sequence[Signature]) -> SelectedModel:
