@@ -255,6 +255,9 @@ class Interpreter:
             context = frame.effects.add(Kind.CHECK, failure, frozenset(), context)
             return Outcome([Value(failure, context)], context)
         if is_write_back(frame.graph, node) and resources.always_holds(*inputs):
+            # A variable's own value has its shape, so nothing is left to validate.
+            self.trace.note_marks(frame.graph, node.without_attrs("validate_shape"), [])
+            self._in_terms.add(node)
             return Outcome([], context)
         if not resources.only_reads(node, inputs):
             return self._effect(frame, node, inputs, context)

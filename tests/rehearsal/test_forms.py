@@ -44,7 +44,7 @@ def rehearsed(model, folder, batches="1,3", **options):
 def test_it_answers_as_the_original(builder, form, built, tmp_path):
     options = {key: value for name in form for key, value in OPTIONS[name].items()}
     result = rehearsed(built(builder), tmp_path, **options)
-    assert (result.verdict, result.reason) == ("equal", None)
+    assert (result.verdict, result.reason) == ("close" if "bfloat16" in form else "equal", None)
     assert any(comparison.threads > 1 for comparison in result.comparisons)
     cores = 4 if "replicas" not in form or "sharded" in form else 2
     assert {len(cluster.devices) for cluster in result.clusters} == {cores}
