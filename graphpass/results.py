@@ -6,6 +6,7 @@ from graphpass.analysis.inspection import (
     MetaGraphSummary,
     PortSummary,
     SignatureSummary,
+    TensorSummary,
     Versions,
     Weights,
 )
@@ -16,6 +17,7 @@ from graphpass.auditing.rule import Rule
 from graphpass.compilation.result import MaxBatch, Program
 from graphpass.diffing.changes import Change, Detail, WeightChange
 from graphpass.diffing.changes import Place as ChangePlace
+from graphpass.diffing.interface import InterfaceChange
 from graphpass.planning.plan import Cluster, HostGroup, HostLoop, HostNode, Shard, Tensor
 from graphpass.proof.result import Difference, Proof
 from graphpass.proof.result import Place as DifferencePlace
@@ -27,6 +29,7 @@ from graphpass.verification.result import (
     FirstDifference,
     Loss,
     OutputComparison,
+    Relation,
 )
 
 __all__ = [
@@ -47,6 +50,7 @@ __all__ = [
     "HostGroup",
     "HostLoop",
     "HostNode",
+    "InterfaceChange",
     "Loss",
     "MaxBatch",
     "MetaGraphSummary",
@@ -56,11 +60,13 @@ __all__ = [
     "PortSummary",
     "Program",
     "Proof",
+    "Relation",
     "Repair",
     "Rule",
     "Shard",
     "SignatureSummary",
     "Tensor",
+    "TensorSummary",
     "Unreadable",
     "Versions",
     "WeightChange",

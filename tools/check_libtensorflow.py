@@ -130,7 +130,7 @@ def main() -> None:
     image = np.random.default_rng(0).uniform(size=(2, 224, 224, 3)).astype(np.float32)
     np.save(folder / "image.npy", image)
     (wanted,) = run_model(
-        source, VerifyOptions(Selection(None, (SIGNATURE,)), {key: image})
+        source, VerifyOptions(Selection(None, (SIGNATURE,)), ({key: image},))
     ).values()
 
     sound = True

@@ -19,6 +19,7 @@ import graphpass
 from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.cost import Costs
 from graphpass.analysis.selection import Selection, select
+from graphpass.api.values import feeds
 from graphpass.verification import VerifyOptions
 from tools.corpus import CORPUS, manifest
 from tools.run_model import run_model
@@ -54,7 +55,7 @@ def must_convert(entry: dict[str, Any]) -> bool:
 def reproduces_expected(entry: dict[str, Any], converted: graphpass.Model) -> bool:
     """`run_model` lowers a TPU model first."""
     feed = CORPUS / entry["expected"]["input"]
-    found = run_model(converted, VerifyOptions(selection(entry), feed))
+    found = run_model(converted, VerifyOptions(selection(entry), feeds(feed)))
     atol = entry.get("expected_atol") or 1e-5
     with np.load(CORPUS / entry["expected"]["output"]) as expected:
         return all(

@@ -1,7 +1,7 @@
 """Export all-MiniLM-L6-v2 as FOLDER/model, with 1,000 tokenised sentences as FOLDER/sentences.json.
 
 The sentences are the first of Python's language reference. This downloads the model from Hugging
-Face, and needs the environment of make_text_fixtures.py.
+Face, and needs the environment of make_keras2_fixtures.py.
 """
 
 import json

@@ -3,15 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
-from graphpass.analysis.selection import Selection, select_signatures
+from graphpass.analysis.frame_shapes import FrameShapes
+from graphpass.analysis.selection import Selection, select, select_signatures
+from graphpass.analysis.tensor_paths import TensorPaths
 from graphpass.devices.clusters import TpuCluster, partitioned_calls, tpu_clusters
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.display import Displayed
 from graphpass.io.read import checkpoint_files
-from graphpass.ir import Graph, MetaGraph, Model, Node, Signature, TensorInfo
+from graphpass.ir import ARG, Graph, MetaGraph, Model, Node, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.schema import dtypes
@@ -89,6 +92,17 @@ class MetaGraphSummary:
 
 
 @dataclass(frozen=True)
+class TensorSummary:
+    """A tensor that passes and flags can name, and the signatures that compute it."""
+
+    name: str
+    op: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    signatures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Inspection(Displayed):
     """`kind` is graphdef, metagraph or savedmodel. `checkpoint_bytes` is None without one."""
 
@@ -97,6 +111,8 @@ class Inspection(Displayed):
     text: bool
     checkpoint_bytes: int | None
     metagraphs: tuple[MetaGraphSummary, ...]
+    tensors: tuple[TensorSummary, ...] | None = None
+    """Those that were asked for, producers first."""
 
 
 def summarise(model: Model, selection: Selection) -> Inspection:
@@ -105,6 +121,25 @@ def summarise(model: Model, selection: Selection) -> Inspection:
     sizes = [path.stat().st_size for path in checkpoint_files(model)]
     summaries = tuple(_metagraph(model, meta, selection) for meta in metas)
     return Inspection(model.label, model.kind, model.text, sum(sizes) if sizes else None, summaries)
+
+
+def tensors_like(model: Model, selection: Selection, pattern: str) -> tuple[TensorSummary, ...]:
+    """Those whose name holds `pattern`, or fits it if that has `*` or `?`. Case is ignored."""
+    meta, chosen = select(model, selection)
+    shapes, found = FrameShapes(meta), dict[TensorSummary, list[str]]()
+    wanted = f"*{pattern.lower()}" + "*" * ("*" not in pattern)
+    for signature in chosen:
+        paths = TensorPaths(meta, meta.graph.run_by(signature).union(r.node for r in signature.fed))
+        for path, frame, node, inside in paths.nodes.values():
+            if inside or node.op == ARG or meta.callee(node):
+                continue
+            for ref, dtype in zip(node.outputs(), node.output_dtypes(), strict=True):
+                names = path.lower(), f"{path.lower()}:{ref.port}"
+                if dtype != dtypes.RESOURCE and any(fnmatchcase(name, wanted) for name in names):
+                    sizes, kind = shapes.of(frame)[ref].sizes, dtypes.name(dtypes.base(dtype))
+                    one = TensorSummary(paths.shortest(path, ref.port), node.op, kind, sizes, ())
+                    found.setdefault(one, []).extend(filter(None, [signature.name]))
+    return tuple(replace(one, signatures=tuple(names)) for one, names in found.items())
 
 
 def _metagraph(model: Model, meta: MetaGraph, selection: Selection) -> MetaGraphSummary:

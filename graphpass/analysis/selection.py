@@ -1,18 +1,20 @@
 """From --tags, --signature, --inputs and --outputs to the signatures that a command works on."""
 
-import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.tensor_paths import TensorPaths
 from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import (
+    EXIT_OPS,
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
+    WHILE_OPS,
 )
 from graphpass.wording import listed, printable
 
@@ -76,8 +78,8 @@ def select_signatures(model: Model, meta: MetaGraph, selection: Selection) -> tu
 
 def _tensor_signature(model: Model, meta: MetaGraph, selection: Selection) -> Signature:
     graph = meta.graph
-    inputs = [_named_tensor(model, graph, text, "--inputs") for text in selection.inputs]
-    outputs = [_named_tensor(model, graph, text, "--outputs") for text in selection.outputs]
+    inputs = [_named_tensor(model, meta, text, "--inputs") for text in selection.inputs]
+    outputs = [_named_tensor(model, meta, text, "--outputs") for text in selection.outputs]
     outputs = outputs or default_outputs(meta)
     needed = graph.upstream((ref.node for ref in outputs if ref not in inputs), set(inputs))
     supplied = {ref for ref, _ in meta.assets}
@@ -153,21 +155,45 @@ def default_outputs(meta: MetaGraph) -> list[Ref]:
     return [ref for ref in refs if ref.node not in maybe_dead]
 
 
-def _named_tensor(model: Model, graph: Graph, text: str, flag: str) -> Ref:
-    ref = Ref.parse(text.strip())
+def plain_ends(graph: Graph) -> set[str]:
+    """The nodes that nothing reads, less the unused ends of loops and branches."""
+    guarded = inside_control_flow(graph)
+    sources = {
+        name: graph.nodes[graph.copied_from(Ref(name)).node]
+        for name, node in graph.nodes.items()
+        if not graph.consumers[name] and name not in guarded
+    }
+    return {name for name, source in sources.items() if source.op not in EXIT_OPS | WHILE_OPS}
+
+
+def names_later_tensors(meta: MetaGraph, selection: Selection) -> bool:
+    """Whether --inputs or --outputs has a key, or another name than that of a top-level node."""
+    keys = {key for signature in meta.signatures.values() for key in signature.outputs}
+    names = (Ref.parse(text).node for text in (*selection.inputs, *selection.outputs))
+    return not keys.isdisjoint(selection.outputs) or not all(
+        map(meta.graph.nodes.__contains__, names)
+    )
+
+
+def _named_tensor(model: Model, meta: MetaGraph, text: str, flag: str) -> Ref:
+    """By its name, its key, or a unique ending. An inner one has been inlined by now."""
+    ref, graph = Ref.parse(text.strip()), meta.graph
     node = graph.nodes.get(ref.node)
-    if node is None:
-        close = difflib.get_close_matches(ref.node, list(graph.nodes)[:20_000], 3)
-        step = f"did you mean {listed(close)}?" if close else "`graphpass inspect` lists tensors"
-        raise OptionError(
-            f"{model.label}: {flag} names {printable(text)}, which does not exist; {step}"
-        )
-    if node.spec is not None and ref.port >= len(node.output_dtypes()):
-        raise OptionError(
-            f"{model.label}: {flag} names {printable(text)}, but that {printable(node.op)} has "
-            f"{len(node.output_dtypes())} outputs; name a tensor that exists"
-        )
-    return ref
+    if node is not None and (node.spec is None or ref.port < len(node.output_dtypes())):
+        return ref
+    sides = (s.inputs if flag == "--inputs" else s.outputs for s in by_preference(meta))
+    if info := next((side[text] for side in sides if text in side), None):
+        return info.refs[0]
+    try:
+        found, port = TensorPaths(replace(meta, functions={}), graph.nodes).find(text)
+    except OptionError as error:
+        raise OptionError(f"{model.label}: {flag} names {printable(text)}, {error}") from None
+    return Ref(found.path, port)
+
+
+def by_preference(meta: MetaGraph) -> list[Signature]:
+    """The signatures, with the one that TF Serving takes by default first."""
+    return sorted(meta.signatures.values(), key=lambda one: one.name != "serving_default")
 
 
 def _infos(meta: MetaGraph, refs: Iterable[Ref]) -> dict[str, TensorInfo]:

@@ -22,6 +22,7 @@ from graphpass.auditing.registry import Choice, chosen_checks
 from graphpass.auditing.rule import Check
 from graphpass.auditing.settings import Settings, nearest_settings, read_settings
 from graphpass.errors import GraphpassError, OptionError
+from graphpass.ir.model import Readers
 from graphpass.schema.releases import releases
 from graphpass.wording import listed, printable
 
@@ -107,9 +108,13 @@ def audit(
         selection=chosen,
     )
 
+    readers = Readers()
+
     def examined(source: object, runs: bool) -> Iterator[tuple[list[Finding], list[Audited]]]:
         """The static findings come first, so that they stand even if the model may not be run."""
+        nonlocal readers
         opened = read(cast(ModelSource, source), **opening(given))
+        readers &= opened.files.readers
         steps.begin(f"auditing {opened.label}")
         yield judged(opened, static)
         if runs:
@@ -137,7 +142,7 @@ def audit(
                 )
         total = sum(len(finding.places) for findings in found.values() for finding in findings)
         if write_baseline and not unreadable:
-            baselines.write_baseline(Path(write_baseline), found)
+            baselines.write_baseline(Path(write_baseline), found, readers)
             found = {}
         elif accepting is not None:
             alone = len(sources) == 1

@@ -7,7 +7,7 @@ from typing import Any
 from graphpass import steps
 from graphpass.api.convert_options import convert_options
 from graphpass.api.keywords import Keywords
-from graphpass.api.load import ModelSource, blames_malformed, load, opening
+from graphpass.api.load import ModelSource, blames_malformed, loaded, opening
 from graphpass.api.plan import PlanKeywords
 from graphpass.api.typed import selection
 from graphpass.api.values import Names, OptionalPath
@@ -63,7 +63,7 @@ def draw(
     for key in planning if target is None else ():
         flag = key.replace("_", "-")
         raise OptionError(f"--{flag} steers a plan, which is drawn only with --target; add that")
-    source = load(model, **opening(steering))
+    source = loaded(model, steering)
     path = None if output is None else Path(output)
     if path is not None:
         check_picture_path(path, [source])

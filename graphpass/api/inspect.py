@@ -1,16 +1,17 @@
 """`graphpass.inspect`."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from graphpass import steps
-from graphpass.analysis.inspection import Inspection, summarise
+from graphpass.analysis.inspection import Inspection, summarise, tensors_like
 from graphpass.api.keywords import Keywords, takes_keywords
-from graphpass.api.load import ModelSource, blames_malformed, load, opening
-from graphpass.api.options import Opening, Selecting
+from graphpass.api.load import ModelSource, blames_malformed, loaded
+from graphpass.api.options import Listing, Opening, Selecting
 from graphpass.api.typed import selection
 
 
-class InspectKeywords(Selecting, Opening, total=False):
+class InspectKeywords(Selecting, Listing, Opening, total=False):
     pass
 
 
@@ -18,6 +19,9 @@ class InspectKeywords(Selecting, Opening, total=False):
 @blames_malformed
 def inspect(model: ModelSource, **given: Unpack[InspectKeywords]) -> Inspection:
     """Describe a model: signatures, functions, ops, weights, devices, versions and TPU clusters."""
-    source = load(model, **opening(given))
+    source = loaded(model, given)
     steps.begin("describing the model")
-    return summarise(source, selection(Keywords(InspectKeywords, given)))
+    found = summarise(source, chosen := selection(Keywords(InspectKeywords, given)))
+    if (pattern := given.get("tensors")) is None:
+        return found
+    return replace(found, tensors=tensors_like(source, chosen, pattern))

@@ -47,13 +47,13 @@ class Keywords:
         self._flags = {name: flag for name, (_, flag) in declared(group).items()}
         for name in given.keys() - self._flags.keys():
             raise TypeError(f"got an unexpected keyword argument {name!r}")
-        self._given = given
+        self.given = given
 
     def fields_of(self, options: type) -> dict[str, Any]:
         """The typed values for the fields of a dataclass, less those that were left unset."""
         fields, found = {field.name for field in dataclasses.fields(options)}, {}
         for name, flag in self._flags.items():
-            value = self._given.get(name, flag.default)
+            value = self.given.get(name, flag.default)
             if (flag.field or name) in fields and value is not None:
                 parse = flag.parse or (repeated if flag.repeats else lambda plain: plain)
                 found[flag.field or name] = parse(value)

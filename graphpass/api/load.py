@@ -12,7 +12,7 @@ from graphpass import ir, steps
 from graphpass.analysis.selection import NO_SIGNATURE, lacks_signatures
 from graphpass.api.model import Model, public
 from graphpass.api.options import Opening
-from graphpass.api.values import Names, repeated
+from graphpass.api.values import Names, comma_separated, repeated
 from graphpass.errors import GraphpassError, ModelError, OptionError
 from graphpass.io.read import read_model
 from graphpass.ir.validate import require_valid
@@ -74,7 +74,19 @@ def opening(given: Mapping[str, Any]) -> Opening:
 
 def opened(model: ModelSource, given: Mapping[str, Any]) -> ModelSource:
     """`model` for a later plain `load`. It is read now only if the keywords bear on that."""
-    return load(model, **opening(given)) if any(opening(given).values()) else model
+    is_needed = any(opening(given).values()) or given.get("inputs") or given.get("outputs")
+    return loaded(model, given) if is_needed else model
+
+
+def loaded(model: ModelSource, given: Mapping[str, Any]) -> Model:
+    """`load` by a command's keywords. The calls around a tensor that they name are inlined."""
+    source = load(model, **opening(given))
+    if not (names := [n for key in ("inputs", "outputs") for n in comma_separated(given.get(key))]):
+        return source
+    from graphpass.edit.inlining import with_tensors_at_the_top
+
+    tags = given.get("tags")
+    return with_tensors_at_the_top(source, source.metagraph(tags and comma_separated(tags)), names)
 
 
 def _library(given: str) -> str:

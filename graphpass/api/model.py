@@ -54,4 +54,4 @@ def public(model: ir.Model) -> Model:
     """`model` with the methods above. What a rewrite makes of it has them too."""
     if isinstance(model, Model):
         return model
-    return Model(model.kind, model.metagraphs, model.text, model.files, model.source)
+    return Model(model.kind, model.metagraphs, model.text, model.files, model.source, model.edits)

@@ -42,8 +42,24 @@ class Selecting(TypedDict, total=False):
     ]
 
 
+class Listing(TypedDict, total=False):
+    tensors: Annotated[
+        str | None,
+        Flag("List the tensors with this in their names; * and ? are wildcards.", "PATTERN"),
+    ]
+
+
 class Feeding(TypedDict, total=False):
-    feed: Annotated[Feed, Flag("Test inputs, by signature key or tensor name.", "FILE.npz")]
+    feed: Annotated[
+        Feed,
+        Flag(
+            "Test inputs, by signature key or tensor name.",
+            "FILE.npz",
+            repeats=True,
+            parse=values.feeds,
+            field="feeds",
+        ),
+    ]
     shape: Annotated[
         Shapes,
         Flag(

@@ -1,6 +1,7 @@
 """What follows every rewrite: audit, write aside, verify, rehearse, report, move into place."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,6 +41,7 @@ class RewriteOptions:
     verify: bool = True
     rehearse: bool = False
     progress: Progress = None
+    names_folder: bool = False
 
     def __post_init__(self) -> None:
         if not self.verify and (self.checks.prove_only or self.checks.strict):
@@ -55,7 +57,8 @@ class RewriteOptions:
 
     @classmethod
     def of(cls, keywords: Keywords) -> "RewriteOptions":
-        return cls(verify_options(keywords), **keywords.fields_of(cls))
+        is_folder = str(keywords.given.get("output")).endswith(("/", os.sep))
+        return cls(verify_options(keywords), **keywords.fields_of(cls), names_folder=is_folder)
 
 
 @dataclass(frozen=True)
@@ -169,11 +172,12 @@ class Pipeline:
 
 @contextlib.contextmanager
 def rewriting(
-    model: ModelSource, options: RewriteOptions, *, keeps_weights: bool
+    model: ModelSource, options: RewriteOptions, *, keeps_weights: bool, wraps: bool = False
 ) -> Iterator[Pipeline]:
     """Load the model, and refuse at once what would stop its rewrite from being written.
 
-    The checkpoint of a rewrite that `keeps_weights` is copied while the block works.
+    The checkpoint of a rewrite that `keeps_weights` is copied while the block works. One that
+    `wraps` the model makes a SavedModel of it.
     """
     if options.rehearse:
         from graphpass.runtime.tpu_host.install import require_installed
@@ -187,7 +191,13 @@ def rewriting(
     if keeps_weights or options.verify or options.output is not None:
         require_shards(source)
     if options.output is not None:
-        check_output(source, options.output, force=options.force)
+        kind = "savedmodel" if wraps else source.kind
+        if options.names_folder and kind != "savedmodel":
+            raise OptionError(
+                f"{printable(options.output)}/ names a folder, and {source.label} would be written "
+                "as one file; name a file, or wrap it with `transform -p to-saved-model`"
+            )
+        check_output(replace(source, kind=kind), options.output, force=options.force)
     if options.report is not None:
         from graphpass.api.report import check_report
 

@@ -6,7 +6,7 @@ from graphpass import steps
 from graphpass.api import options
 from graphpass.api.convert_options import convert_options
 from graphpass.api.keywords import Keywords, takes_keywords
-from graphpass.api.load import ModelSource, blames_malformed, load, opening
+from graphpass.api.load import ModelSource, blames_malformed, loaded
 from graphpass.conversion.prepare import prepare_conversion
 from graphpass.planning.plan import Plan
 
@@ -22,7 +22,7 @@ def plan(model: ModelSource, **given: Unpack[PlanKeywords]) -> Plan:
 
     Test data is accepted so that one set of options serves both; no plan depends on it.
     """
-    source, keywords = load(model, **opening(given)), Keywords(PlanKeywords, given)
+    source, keywords = loaded(model, given), Keywords(PlanKeywords, given)
     steering = convert_options(source, keywords, given.get("converter_options"))
     steps.begin("planning")
     return prepare_conversion(source, steering).plan

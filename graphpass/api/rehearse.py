@@ -5,7 +5,7 @@ from typing import Unpack
 
 from graphpass.api import options
 from graphpass.api.keywords import Keywords, takes_keywords
-from graphpass.api.load import ModelSource, blames_malformed, load, opening
+from graphpass.api.load import ModelSource, blames_malformed, loaded
 from graphpass.api.typed import verify_options
 from graphpass.api.values import OptionalPath, Progress
 from graphpass.devices.topology import load_topology
@@ -35,8 +35,8 @@ def rehearse(
     Raises `GraphpassError` as `verify` does, and until `install_tpu_host` has been called once.
     """
     return rehearse_model(
-        load(model, **opening(given)),
-        None if against is None else load(against, **opening(given)),
+        loaded(model, given),
+        None if against is None else loaded(against, given),
         verify_options(Keywords(RehearseKeywords, given)),
         topology=None if topology is None else load_topology(topology),
         on_disk=not isinstance(model, Model),

@@ -1,34 +1,24 @@
 """`graphpass.transform`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Unpack
 
-from graphpass import ir
-from graphpass.analysis.selection import select
 from graphpass.api import options
 from graphpass.api.evidence import Evidence
 from graphpass.api.keywords import Keywords, takes_keywords
-from graphpass.api.load import ModelSource, blames_malformed, opened
+from graphpass.api.load import ModelSource, blames_malformed, opened, opening
 from graphpass.api.model import Model, public
-from graphpass.api.pipeline import Pipeline, Rewrite, RewriteOptions, rewriting
+from graphpass.api.pass_run import PassRun
+from graphpass.api.pipeline import Rewrite, RewriteOptions, rewriting
 from graphpass.auditing.findings import Audit
 from graphpass.display import Displayed
-from graphpass.edit.context import PassContext
-from graphpass.edit.metagraph_def import with_rewritten_metagraph
 from graphpass.errors import OptionError
-from graphpass.ir.edit import alone
-from graphpass.proof.result import Proof
-from graphpass.transforms.bind import unbound
-from graphpass.transforms.registry import PassCall, parse_pass
+from graphpass.transforms.registry import parse_pass
 from graphpass.transforms.result import PassResult
-from graphpass.transforms.running import run_pass
-from graphpass.transforms.warmup_records import with_warmup_fitted
-from graphpass.verification import Verification, VerifyOptions
-from graphpass.verification.judging.rounding import as_precise_as
-from graphpass.wording import listed
+from graphpass.verification import Verification
 
 if TYPE_CHECKING:
     from graphpass.diffing import Diff
@@ -89,8 +79,12 @@ def transform(
     if not (steps := [parse_pass(one) for one in sources]):
         raise OptionError("no pass was given; add -p NAME, and see `graphpass passes` for names")
     wishes = RewriteOptions.of(Keywords(TransformKeywords, given))
-    with rewriting(opened(model, given), wishes, keeps_weights=False) as pipeline:
-        run = _Run(pipeline)
+    # `prune` looks up inner tensors itself, and so keeps a signature.
+    names = [step.name for step in steps]
+    source = opened(model, opening(given) if "prune" in names else given)
+    wraps = "to-saved-model" in names
+    with rewriting(source, wishes, keeps_weights=False, wraps=wraps) as pipeline:
+        run = PassRun(pipeline)
         new = run.passes(steps)
 
         def write_report(path: Path, evidence: Evidence) -> None:
@@ -113,98 +107,3 @@ def transform(
         found.verification,
         found.audit,
     )
-
-
-@dataclass
-class _Run:
-    """The passes' results, and what they mean for verification.
-
-    `runnable` is the model after the last pass that may have made it run on a CPU, which
-    `mending` lead up to. `widened` says that a pass computes more precisely than the source.
-    `reference` is the source with the inputs fixed that `bind` has fixed, which are `bound`.
-    """
-
-    pipeline: Pipeline
-    results: list[PassResult] = field(default_factory=list)
-    runnable: ir.Model | None = None
-    mending: Sequence[str] = ()
-    widened: bool = False
-    keeps_checks: bool = True
-    signatures: tuple[str, ...] = ()
-    reference: ir.Model | None = None
-    bound: tuple[str, ...] = ()
-
-    def passes(self, steps: Sequence[PassCall]) -> ir.Model:
-        source, checks = self.pipeline.source, self.pipeline.options.checks
-        meta, chosen = select(source, checks.selection)
-        self.signatures = tuple(signature.name for signature in chosen)
-        current = start = reference = alone(source, meta)
-        for step in steps:
-            self.pipeline.say(f"running {step.name}")
-            context = PassContext(current, chosen, checks.selection.narrows, checks.timeout)
-            outcome = run_pass(step, context)
-            if outcome.bound:
-                is_first = current is reference
-                reference = (
-                    outcome if is_first else run_pass(step, replace(context, model=reference))
-                ).model
-                self.reference, self.bound = reference, (*self.bound, *outcome.bound)
-                chosen = tuple(unbound(signature, self.bound) for signature in chosen)
-            # A pass may name other tensors in a signature.
-            own = outcome.model.metagraphs[0].signatures
-            chosen = tuple(own.get(signature.name, signature) for signature in chosen)
-            changed = outcome.model is not current
-            self.results.append(PassResult(step.name, changed, outcome.summary, outcome.notes))
-            current, self.widened = outcome.model, self.widened or outcome.adds_precision
-            self.keeps_checks &= not outcome.drops_checks
-            if outcome.makes_runnable:
-                self.runnable, self.mending = current, [r.name for r in self.results if r.changed]
-        current, notes = with_warmup_fitted(meta, current)
-        self.results[-1] = replace(self.results[-1], notes=(*self.results[-1].notes, *notes))
-        if others := [",".join(other.tags) for other in source.metagraphs if other is not meta]:
-            note = f"other MetaGraphs stay as they were ({listed(others)}); --tags chooses one"
-            self.results[-1] = replace(self.results[-1], notes=(*self.results[-1].notes, note))
-        return source if current is start else with_rewritten_metagraph(source, meta, current)
-
-    def verified(self, candidate: ir.Model) -> Verification:
-        checks = replace(self.pipeline.options.checks, keeps_checks=self.keeps_checks)
-        if self.reference is None:
-            return self._compared(self.pipeline.source, candidate, checks)
-        inputs = tuple(t for t in checks.selection.inputs if ir.Ref.parse(t).node not in self.bound)
-        checks = replace(checks, selection=replace(checks.selection, inputs=inputs))
-        found = self._compared(self.reference, candidate, checks)
-        warning = f"BEFORE is the original with {listed(self.bound)} fixed as `bind` was told"
-        return replace(found, warnings=(warning, *found.warnings))
-
-    def _compared(
-        self, source: ir.Model, candidate: ir.Model, checks: VerifyOptions
-    ) -> Verification:
-        """Where only the runnable model runs here, the later passes are compared with that."""
-        if not any(result.changed for result in self.results):
-            proof = Proof("proved", proved=self.signatures)
-            warning = "no pass changed the model, so it was not run"
-            return Verification("equal", warnings=(warning,), proof=proof)
-        meta = source.metagraph(checks.selection.tags) if self.widened else None
-        found = self.pipeline.compared(
-            source, candidate, as_precise_as(meta, checks) if meta else checks
-        )
-        if found._before_failure and found.proof and found.proof.status == "proved":
-            loaded = self.pipeline.compared(candidate, candidate, checks)
-            if loaded.verdict == "equal":
-                warning = (
-                    f"BEFORE {found._before_failure}; AFTER is proved equal, loads and answers"
-                )
-                return replace(loaded, proof=found.proof, warnings=(warning, *loaded.warnings))
-        if self.runnable is None or found._before_failure is None:
-            return found
-        second = self.pipeline.compared(self.runnable, candidate, checks)
-        if failure := second._before_failure:
-            return replace(second, reason=f"after {self.mending[-1]}, it still {failure}")
-        if second.verdict in ("not-run", "different"):
-            return second
-        reason = (
-            f"the result loads and answers, but the work of {listed(self.mending)} was not "
-            f"compared with anything: {found.reason}"
-        )
-        reasons = "; ".join(filter(None, (reason, second.reason)))
-        return replace(second, verdict="weak", reason=reasons)

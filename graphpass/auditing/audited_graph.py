@@ -23,8 +23,8 @@ from graphpass.ir.validate import Fault, call_faults, wiring_faults
 from graphpass.schema.families import ENTER_OPS, VARIABLE_OPS, is_tpu_op
 
 if TYPE_CHECKING:
+    from graphpass.analysis.frame_shapes import FrameShapes
     from graphpass.auditing.collective_members import Member
-    from graphpass.auditing.frame_shapes import FrameShapes
     from graphpass.auditing.requirements import Same
     from graphpass.devices.topology import Topology
 
@@ -143,7 +143,7 @@ class AuditedGraph:
 
     @cached_property
     def shapes(self) -> "FrameShapes":
-        from graphpass.auditing.frame_shapes import FrameShapes
+        from graphpass.analysis.frame_shapes import FrameShapes
 
         return FrameShapes(self.meta)
 

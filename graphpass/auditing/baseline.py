@@ -14,6 +14,7 @@ from graphpass.errors import OptionError, OutputError
 from graphpass.io.read import PROTO_NAMES
 from graphpass.io.staging import write_whole
 from graphpass.io.text import read_text
+from graphpass.ir.model import Readers
 from graphpass.wording import printable
 
 VERSION = 1
@@ -96,7 +97,7 @@ def _cause(error: Exception) -> str:
     return "a value is of the wrong kind: counts are integers, and an entry's other fields strings"
 
 
-def write_baseline(path: Path, findings: Mapping[str, Sequence[Finding]]) -> None:
+def write_baseline(path: Path, findings: Mapping[str, Sequence[Finding]], readers: Readers) -> None:
     """Accept these findings, by model. What the file accepts of other models stays."""
     models: dict[str, Counter[Mark]] = {}
     if path.is_file() and path.stat().st_size:
@@ -119,7 +120,7 @@ def write_baseline(path: Path, findings: Mapping[str, Sequence[Finding]]) -> Non
     }
     try:
         text = json.dumps({"version": VERSION, "models": listing}, indent=2)
-        write_whole(path, f"{text}\n".encode())
+        write_whole(path, f"{text}\n".encode(), readers)
     except OSError as error:
         raise OutputError(
             f"{printable(path)} cannot be written: {error.strerror}; name another file"

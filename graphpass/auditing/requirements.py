@@ -7,9 +7,9 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from graphpass.analysis.flow import Frame
+from graphpass.analysis.frame_shapes import FrameShapes
 from graphpass.analysis.shapes import Dim, Dims, Symbolic, product
 from graphpass.analysis.shapes.sweep import GIVING_UP
-from graphpass.auditing.frame_shapes import FrameShapes
 from graphpass.auditing.reach import Reach
 from graphpass.ir import Node
 from graphpass.ops import Trait, describe, has

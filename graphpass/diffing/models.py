@@ -9,6 +9,7 @@ from pathlib import Path
 from graphpass.diffing.align import Alignment, align, interface
 from graphpass.diffing.changes import Change, Detail, Place
 from graphpass.diffing.compare import Finding, place_of
+from graphpass.diffing.interface import InterfaceChange, interface_changes
 from graphpass.diffing.result import Diff
 from graphpass.diffing.values import attr_text, contrasted, message_text
 from graphpass.diffing.weights import (
@@ -40,7 +41,7 @@ def diff_models(before: Model, after: Model, tags: Sequence[str] | None = None) 
     if tags is not None:
         chosen = before.metagraph(list(tags))
         pairs = [pair for pair in pairs if pair[0] is chosen]
-    alignments = []
+    alignments, interface = [], list[InterfaceChange]()
     for old, new in pairs:
         was, now = (Place(",".join(meta.tags)) if meta else None for meta in (old, new))
         if old is None or new is None:
@@ -49,6 +50,7 @@ def diff_models(before: Model, after: Model, tags: Sequence[str] | None = None) 
         if set(old.tags) != set(new.tags):
             detail = Detail("tags", ",".join(old.tags), ",".join(new.tags))
             changes.append(Change("changed", "tags", was, now, (detail,), new.tags))
+        interface += interface_changes((before, old), (after, new))
         alignment = align(old, new, (checkpoints[0].objects, checkpoints[1].objects))
         if not alignment.findings:
             alignment = replace(alignment, findings=tuple(_recorded_shapes(alignment)))
@@ -72,6 +74,8 @@ def diff_models(before: Model, after: Model, tags: Sequence[str] | None = None) 
         tuple(changes),
         tuple(weights),
         notes,
+        tuple(interface),
+        all(new for old, new in pairs if old) and not any(one.breaks for one in interface),
         tuple(alignments),
     )
 

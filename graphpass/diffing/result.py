@@ -5,6 +5,7 @@ from dataclasses import InitVar, dataclass
 
 from graphpass.diffing.align import Alignment
 from graphpass.diffing.changes import Change, WeightChange
+from graphpass.diffing.interface import InterfaceChange
 from graphpass.display import Displayed
 
 
@@ -13,7 +14,8 @@ class Diff(Displayed):
     """Every difference between two models.
 
     `counts` has the number of nodes that are the same, added, removed, changed and moved. `notes`
-    tell of what differs without being a change, such as the version of TensorFlow.
+    tell of what differs without being a change, such as the version of TensorFlow. `interface`
+    has the changes that a client meets, and `clients_fit` says that BEFORE's clients still work.
     """
 
     before: str
@@ -23,6 +25,8 @@ class Diff(Displayed):
     changes: tuple[Change, ...]
     weights: tuple[WeightChange, ...]
     notes: tuple[str, ...]
+    interface: tuple[InterfaceChange, ...] = ()
+    clients_fit: bool = True
     aligned: InitVar[tuple[Alignment, ...]] = ()
 
     def __post_init__(self, aligned: tuple[Alignment, ...]) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphpass.diffing.checkpoint_objects import restored_keys
 from graphpass.diffing.labelled_graph import LabelledGraph, Vertex
 from graphpass.diffing.values import message_text, tensor_type, unknown_fields, wire_fields
+from graphpass.io.checkpoint_objects import restored_keys
 from graphpass.ir import Ref, TensorInfo
 from graphpass.ir.objects import object_paths, unordered_lists
 from graphpass.ir.signature import decode_signature

@@ -11,7 +11,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphpass.diffing.checkpoint_objects import parse_objects, spelled_out
+from graphpass.io.checkpoint_objects import parse_objects, spelled_out
 from graphpass.io.tensor_data import Array, as_numbers, constant_elements
 from graphpass.ir.attrs import Shape, decode_shape
 from graphpass.ir.tensors import tensor_shape

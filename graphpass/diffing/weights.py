@@ -9,9 +9,9 @@ import numpy as np
 
 from graphpass.diffing.align import Alignment
 from graphpass.diffing.changes import WeightChange
-from graphpass.diffing.checkpoint_objects import read_objects, spelled_out
 from graphpass.diffing.values import bits, tensor_type
 from graphpass.io.checkpoint import CheckpointIndex, read_index
+from graphpass.io.checkpoint_objects import read_objects, spelled_out
 from graphpass.io.paths import same_content
 from graphpass.io.read import checkpoint_files
 from graphpass.io.tensor_data import (

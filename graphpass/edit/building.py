@@ -78,7 +78,7 @@ def _bind(name: str, arg: ArgSpec, group: list[Any], attrs: dict[str, Any]) -> l
 def constant(value: Any, dtype: str | None = None) -> Node:
     """A new Const. Without `dtype`, an array keeps its own, a float is float32, an int int32."""
     array = np.asarray(value)
-    if array.dtype.kind in "SUO":
+    if array.dtype.kind in "SUO" or (dtype == "string" and not array.size):
         items = np.asarray(value, object)
         texts = [item.encode() if isinstance(item, str) else item for item in items.flat]
         if dtype not in (None, "string") or not all(isinstance(text, bytes) for text in texts):

@@ -1,7 +1,7 @@
 """A model to edit, with the nodes that callers and loaders know by name."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from graphpass.analysis.selection import Selection, select_signatures
@@ -18,6 +18,8 @@ class PassContext:
     chosen: tuple[Signature, ...]
     is_narrowed: bool = False
     timeout: float = 300.0
+    ends: Selection = field(default_factory=Selection)
+    """--inputs and --outputs, where they are keys or inner tensors, for `prune` to look up."""
 
     @property
     def meta(self) -> MetaGraph:

@@ -2,16 +2,16 @@
 
 import fnmatch
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar, cast, overload
+from typing import TypeVar, overload
 
 from graphpass import ir
 from graphpass.edit.context import PassContext, context_of
 from graphpass.edit.editor import Editor, Replacement, edited_graph, editor_of
+from graphpass.edit.inlining import ModelT
+from graphpass.edit.signature_functions import with_loaders_agreeing
 from graphpass.edit.views import Node, Tensor, tensor_of
 
 _T = TypeVar("_T")
-# An edit gives a model of the class that it was given, such as the public one.
-ModelT = TypeVar("ModelT", bound=ir.Model)
 
 
 def editors(model: ir.Model | PassContext) -> list[Editor]:
@@ -35,7 +35,9 @@ def apply(model: ir.Model | PassContext, editors: Iterable[Editor]) -> ir.Model:
             )
         if by_graph.setdefault(editor.function, editor) is not editor:
             raise ValueError("two editors have the same graph; collect its changes in one")
-    return context.with_graphs(map(edited_graph, by_graph.values()))
+    edited = context.with_graphs(map(edited_graph, by_graph.values()))
+    # A built-in pass changes every graph alike, or mends the objects itself.
+    return edited if context is model else with_loaders_agreeing(context.model, edited)
 
 
 def find(model: ir.Model, op: str | Iterable[str] | None = None, *, name: str = "*") -> list[Node]:
@@ -91,4 +93,4 @@ def _edited(
     by_name = {editor.function: editor for editor in editors(context)}
     for node, value in changes.items():
         change(by_name[graph_of(context, node).name], node, value)
-    return cast(ModelT, apply(context, by_name.values()))
+    return apply(model, by_name.values())

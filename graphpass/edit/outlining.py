@@ -8,7 +8,8 @@ from graphpass import ir
 from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.edit.attributes import cluster_attrs
 from graphpass.edit.context import PassContext, captured_constants, context_of
-from graphpass.edit.models import ModelT, graph_of
+from graphpass.edit.inlining import ModelT
+from graphpass.edit.models import graph_of
 from graphpass.edit.views import Node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
 from graphpass.ops.effects import is_removable

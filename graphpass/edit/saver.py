@@ -1,9 +1,10 @@
 """What a MetaGraph's restore op puts where, and a new saver for a part of that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import location
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref
@@ -68,6 +69,14 @@ def restore_steps(meta: MetaGraph) -> tuple[list[Restored], list[str]]:
             continue
         others.append(location(graph, node))
     return found, others
+
+
+def stored_variable_keys(items: Iterable[Restored]) -> dict[tuple[str, str], str]:
+    """The checkpoint's key for each variable, by its `resource_name`."""
+    variables = (item for item in items if item.state.op in VARIABLE_OPS)
+    return {
+        resource_name(v.state): v.tensors[0].key.decode(errors="surrogateescape") for v in variables
+    }
 
 
 def _is_state(state: Node, write: Node) -> bool:

@@ -15,10 +15,6 @@ from graphpass.ops.calls import functions_needed
 from graphpass.schema.messages import Message
 
 _FLOW_CONTEXTS = ("cond_context", "while_context")
-OBJECTS_NOTE = (
-    "the Python object graph was dropped: `tf.saved_model.load` serves `.signatures`, and no "
-    "other attribute"
-)
 
 
 class Saver(NamedTuple):

@@ -7,13 +7,16 @@ from typing import Any
 
 from graphpass import ir
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.shapes import Shapes, infer_shapes
+from graphpass.analysis.shapes import Fact, Shapes, infer_shapes
 from graphpass.edit.attributes import cluster_attrs, encodable, retyped, with_op
 from graphpass.edit.context import PassContext, location
 from graphpass.io.tensor_data import Array, constant_array
+from graphpass.ir.decode import decode_model
 from graphpass.ir.tensors import constant_tensor
+from graphpass.ir.walks import post_order
 from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
+from graphpass.schema.messages import GraphDef
 from graphpass.wording import printable
 
 
@@ -138,6 +141,17 @@ class Node:
         """Whether it can go once nothing uses it: it has no effect, and is no input."""
         return is_removable(self._node)
 
+    @cached_property
+    def _facts(self) -> list[Fact]:
+        """Of a new node. The symbols of its unknown sizes are named after it."""
+        given = {ir.Ref(f"input_{slot}"): fact_of(one) for slot, one in enumerate(self.inputs)}
+        node = self._node.moved(tuple(given), (), name=f"new_{id(self)}")
+        types = zip(given, map(dtype_of, self.inputs), strict=True)
+        inputs = (ir.make_node(ref.node, "Placeholder", dtype=dtype) for ref, dtype in types)
+        graph = ir.Graph("", {}).with_nodes([*inputs, node])
+        shapes = infer_shapes(decode_model(GraphDef()).metagraphs[0], graph, given)
+        return [shapes[ref] for ref in node.outputs()]
+
     def attr(self, name: str, default: Any = None) -> Any:
         """An attribute, else the op's default for it, else `default`.
 
@@ -205,9 +219,7 @@ class Tensor:
     @property
     def shape(self) -> tuple[int | None, ...] | None:
         """None stands for an unknown size, or an unknown rank."""
-        if (view := self.node._view) is None:
-            return None if (value := self.value) is None else value.shape
-        return view.shapes[ref_of(self)].sizes
+        return fact_of(self).sizes
 
     @property
     def inferred_shape(self) -> tuple[int | None, ...] | None:
@@ -238,6 +250,19 @@ def tensor_of(given: Any) -> Tensor:
     if len(given.outputs) != 1:
         raise TypeError(f"{given!r} has {len(given.outputs)} outputs; choose one of its .outputs")
     return given.outputs[0]
+
+
+def fact_of(tensor: Tensor) -> Fact:
+    """What follows for a tensor from the model's shapes, through any new nodes too."""
+    node = tensor.node
+    if node._view is not None:
+        return node._view.shapes[ref_of(tensor)]
+
+    def unknown(one: Node) -> Iterable[Node]:
+        return (t.node for t in one.inputs if not t.node._view and "_facts" not in vars(t.node))
+
+    *_, facts = (one._facts for one in post_order([node], unknown))
+    return facts[tensor.index]
 
 
 def ir_node(node: Node) -> ir.Node:

@@ -1,14 +1,15 @@
 """Write a checkpoint that holds only some tensors of another. Their bytes are only copied."""
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
-from graphpass.io.checkpoint import FOOTER_BYTES, MAGIC, read_index, records
+from graphpass.io.checkpoint import FOOTER_BYTES, MAGIC, CheckpointIndex, read_index, records
 from graphpass.io.checksum import masked_crc
 from graphpass.io.varint import varint
 from graphpass.ir import Model
-from graphpass.schema.messages import message_class
+from graphpass.schema.messages import Message, message_class
 
 _CHUNK_BYTES = 2**24
 _ALIGNMENT = 64
@@ -26,24 +27,42 @@ def write_kept_tensors(model: Model, copies: Mapping[Path, Path]) -> set[Path]:
     shards, index_file = [*map(index.shard, range(index.shard_count))], Path(f"{prefix}.index")
     if not targets.keys() >= {index_file, *shards}:
         return set()
-    values = {
-        key: value
-        for key, value in records(index_file.read_bytes())
-        if not key or _whole(key) in kept
-    }
+    values = kept_records(index, kept)
     parse = message_class("tensorflow.BundleEntryProto").FromString
-    entries = {key: parse(value) for key, value in values.items() if key}
+    entries = {key: parse(value) for key, value in values.items()}
     for number, shard in enumerate(shards):
         with shard.open("rb") as old, targets[shard].open("wb") as new:
             for entry in (e for e in entries.values() if e.shard_id == number and not e.slices):
-                new.write(bytes(-new.tell() % _ALIGNMENT))
-                old.seek(entry.offset)
-                entry.offset = new.tell()
-                for done in range(0, entry.size, _CHUNK_BYTES):
-                    new.write(old.read(min(_CHUNK_BYTES, entry.size - done)))
-    values |= {key: entry.SerializeToString(deterministic=True) for key, entry in entries.items()}
-    targets[index_file].write_bytes(index_table(sorted(values.items())))
+                copy_entry(entry, old, new)
+    values = {key: entry.SerializeToString(deterministic=True) for key, entry in entries.items()}
+    header = next(records(index_file.read_bytes()))
+    targets[index_file].write_bytes(index_table([header, *sorted(values.items())]))
     return {index_file, *shards}
+
+
+def kept_records(
+    index: CheckpointIndex, kept: Container[bytes] | None, replaced: Container[bytes] = ()
+) -> dict[bytes, bytes]:
+    """The entries of these tensors, or of all, with those of their slices."""
+    rows = records(Path(f"{index.prefix}.index").read_bytes())
+    return {
+        key: value
+        for key, value in rows
+        if key and (kept is None or _whole(key) in kept) and _whole(key) not in replaced
+    }
+
+
+def copy_entry(entry: Message, old: BinaryIO, new: BinaryIO) -> None:
+    """Copy a tensor's bytes, and have its entry say where they now are."""
+    pad(new)
+    old.seek(entry.offset)
+    entry.offset = new.tell()
+    for done in range(0, entry.size, _CHUNK_BYTES):
+        new.write(old.read(min(_CHUNK_BYTES, entry.size - done)))
+
+
+def pad(shard: BinaryIO) -> None:
+    shard.write(bytes(-shard.tell() % _ALIGNMENT))
 
 
 def _whole(key: bytes) -> bytes:

@@ -78,7 +78,7 @@ def staged(
         yield stage / NEW / target.name
         check_output(model, output, force=force)
         with _as_output_error(output):
-            _tell_of_foreign(model, output)
+            tell_of_foreign(model, output)
             make_folders(target.parent, model.files.readers)
             if _holds_other_files(target):
                 aside = move_sparing(stage / NEW / target.name, target)
@@ -190,7 +190,7 @@ def _restrict_all(model: Model, path: Path) -> None:
         restrict(written, files.readers & own)
 
 
-def _tell_of_foreign(model: Model, output: Path) -> None:
+def tell_of_foreign(model: Model, output: Path) -> None:
     if foreign := companions(model, output).foreign:
         top = model.files.folder or foreign[0].parent
         logging.getLogger(__name__).warning(

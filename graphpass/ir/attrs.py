@@ -70,6 +70,15 @@ def admits(declared: Shape, actual: Shape) -> bool:
     )
 
 
+def common_shape(first: Shape, second: Shape) -> tuple[bool, Shape]:
+    """Whether a tensor can have both shapes, and the shape of those that do."""
+    if first is None or second is None:
+        return True, second if first is None else first
+    pairs = list(zip(first, second, strict=False))
+    fits = len(first) == len(second) and all(None in pair or pair[0] == pair[1] for pair in pairs)
+    return fits, tuple(ours if theirs is None else theirs for ours, theirs in pairs)
+
+
 def encode_shape(shape: Shape, proto: Message) -> None:
     proto.SetInParent()
     proto.unknown_rank = shape is None

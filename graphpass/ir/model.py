@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from graphpass.errors import OptionError
 from graphpass.ir.metagraph import MetaGraph
@@ -63,6 +63,8 @@ class Model:
     text: bool = False
     files: Files = field(default_factory=Files)
     source: Message | None = None
+    edits: tuple[Any, ...] = ()
+    """How its interface was changed since it was read, as `edit.relation` records that."""
 
     def __repr__(self) -> str:
         return f"<graphpass.Model {self.kind} from {self.label}>"

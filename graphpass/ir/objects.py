@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from graphpass.schema.messages import Message
 
+OF_RESOURCES = ("_create_resource", "_initialize", "_destroy_resource")
 # Keras fills these lists from sets, so their order changes from one export to the next.
 UNORDERED_LISTS = ("_all_variables", "_misc_assets")
 

@@ -1,9 +1,9 @@
 """Signatures: the named ways to call a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from graphpass.ir.attrs import Shape, decode_shape
+from graphpass.ir.attrs import Shape, decode_shape, encode_shape
 from graphpass.ir.node import Ref
 from graphpass.schema.messages import Message
 
@@ -42,6 +42,11 @@ class Signature:
         return tuple(dict.fromkeys(ref for info in self.outputs.values() for ref in info.refs))
 
 
+def short_key(key: str) -> str:
+    """The key for a tensor that is known by its name: `x` for `x:0`."""
+    return key.removesuffix(":0")
+
+
 def decode_signature(name: str, proto: Message) -> Signature:
     return Signature(
         name,
@@ -62,3 +67,27 @@ def decode_tensor_info(proto: Message) -> TensorInfo:
         refs = tuple(ref for part in parts for ref in part.refs)
         return TensorInfo(refs, proto.dtype, shape, "composite", parts, proto)
     return TensorInfo((Ref.parse(proto.name),), proto.dtype, shape, source=proto)
+
+
+def encode_signature(signature: Signature, proto: Message) -> None:
+    """Overwrite the inputs, the outputs and the method of a SignatureDef."""
+    proto.method_name = signature.method
+    for infos, held in (signature.inputs, proto.inputs), (signature.outputs, proto.outputs):
+        held.clear()
+        for key, info in infos.items():
+            _encode_tensor_info(info, iter(info.refs), held[key])
+
+
+def _encode_tensor_info(info: TensorInfo, refs: Iterator[Ref], proto: Message) -> None:
+    proto.dtype = info.dtype
+    encode_shape(info.shape, proto.tensor_shape)
+    if info.encoding == "sparse":
+        coo, names = proto.coo_sparse, [str(next(refs)) for _ in range(3)]
+        coo.indices_tensor_name, coo.values_tensor_name, coo.dense_shape_tensor_name = names
+    elif info.encoding == "composite" and info.source is not None:
+        proto.ClearField("tensor_shape")
+        proto.composite_tensor.type_spec.CopyFrom(info.source.composite_tensor.type_spec)
+        for part in info.components:
+            _encode_tensor_info(part, refs, proto.composite_tensor.components.add())
+    else:
+        proto.name = str(next(refs))

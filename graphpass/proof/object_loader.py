@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from graphpass.diffing.checkpoint_objects import read_objects, restored_keys
+from graphpass.io.checkpoint_objects import read_objects, restored_keys
 from graphpass.ir import Ref
 from graphpass.ir.attrs import Shape, decode_shape
-from graphpass.ir.objects import object_paths
+from graphpass.ir.objects import OF_RESOURCES, object_paths
 from graphpass.ops.calls import functions_needed
 from graphpass.proof.interpreter import Frame, Interpreter
 from graphpass.proof.loaded import Loaded, Program, Run
@@ -18,7 +18,6 @@ from graphpass.proof.trace import FREE, Context, UndecidedError
 from graphpass.schema.messages import Message
 
 SIGNATURES = "signatures."
-_OF_RESOURCES = ("_create_resource", "_initialize", "_destroy_resource")
 
 
 class Exported(NamedTuple):
@@ -74,7 +73,7 @@ class Objects:
 
     def children(self, at: int) -> dict[str, int]:
         found = {child.local_name: child.node_id for child in self.saved.nodes[at].children}
-        return {name: child for name, child in found.items() if name not in _OF_RESOURCES}
+        return {name: child for name, child in found.items() if name not in OF_RESOURCES}
 
     def captures(self, function: str) -> list[int]:
         return [self.captured[at] for at in self.saved.concrete_functions[function].bound_inputs]

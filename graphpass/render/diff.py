@@ -10,8 +10,20 @@ _MOST_ENTRIES = 20
 _MOST_WEIGHTS = 10
 
 
+def interface_lines(diff: Diff) -> list[str]:
+    """Nothing where clients see no change."""
+    if not diff.interface:
+        return []
+    lines = [
+        f"  {'!' if one.breaks else ' '} {one.signature or 'graph'}: {one.change}"
+        for one in diff.interface
+    ]
+    fit = "still fit" if diff.clients_fit else "no longer fit (!)"
+    return [f"interface: old clients {fit}", *first(lines, _MOST_ENTRIES, ""), ""]
+
+
 def diff_text(diff: Diff) -> str:
-    lines = [f"{diff.before} -> {diff.after}", headline(diff)]
+    lines = [f"{diff.before} -> {diff.after}", *interface_lines(diff), headline(diff)]
     found = entries(diff)
     lines += [""] if found else []
     for entry in found[:_MOST_ENTRIES]:

@@ -1,17 +1,24 @@
 """An inspection as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from graphpass.analysis.inspection import Inspection, MetaGraphSummary, SignatureSummary
+from graphpass.analysis.inspection import (
+    Inspection,
+    MetaGraphSummary,
+    SignatureSummary,
+    TensorSummary,
+)
 from graphpass.render.text import example_counts, first, in_bytes, joined, typed, wrapped
 from graphpass.schema.op_packages import how_to_load
-from graphpass.wording import counted
+from graphpass.wording import counted, shape_text
 
 _KINDS = {"graphdef": "GraphDef", "metagraph": "MetaGraph", "savedmodel": "SavedModel"}
 
 
 def inspection_text(inspection: Inspection) -> str:
+    if inspection.tensors is not None:
+        return joined(_tensor_lines(inspection.tensors))
     head = f"{inspection.model}: {'text ' if inspection.text else ''}{_KINDS[inspection.kind]}"
     if inspection.checkpoint_bytes is not None:
         head += f", checkpoint of {in_bytes(inspection.checkpoint_bytes)}"
@@ -20,6 +27,17 @@ def inspection_text(inspection: Inspection) -> str:
         lines += ["", f"tags: {','.join(meta.tags) or 'none'}"] * (inspection.kind == "savedmodel")
         lines += _metagraph_lines(meta)
     return joined(lines)
+
+
+def _tensor_lines(tensors: Sequence[TensorSummary]) -> list[str]:
+    every = {name for one in tensors for name in one.signatures}
+    width = min(60, max((len(one.name) for one in tensors), default=0))
+    lines = [
+        f"{one.name:{width}}  {one.dtype}{shape_text(one.shape)}  {one.op}"
+        + f"  in {', '.join(one.signatures)}" * (len(one.signatures) < len(every))
+        for one in tensors
+    ]
+    return lines or ["no tensor has such a name; --tensors '*' lists them all"]
 
 
 def _metagraph_lines(meta: MetaGraphSummary) -> Iterator[str]:

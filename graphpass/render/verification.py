@@ -1,11 +1,11 @@
 """A verification as plain text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from graphpass.render.text import joined, paragraphs
 from graphpass.verification import ClusterCheck, Comparison, OutputComparison, Verification
-from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES, Loss
-from graphpass.wording import counted
+from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES, Loss, Relation
+from graphpass.wording import counted, listed, shape_text
 
 WHICH_BRIDGE = (
     "the TPU bridge asked is the MLIR one; other passes serve a model, and `rehearse` runs those"
@@ -39,7 +39,8 @@ def verification_lead(v: Verification) -> str:
 
 
 def verification_details(v: Verification) -> str:
-    lines = [line for comparison in v.comparisons for line in comparison_lines(comparison)]
+    lines = [*map(_relation_line, v.relations)]
+    lines += [line for comparison in v.comparisons for line in comparison_lines(comparison)]
     if any(check.check == "bridge" for check in v.cluster_checks):
         lines.append(WHICH_BRIDGE)
     for cluster in dict.fromkeys(check.cluster for check in v.cluster_checks):
@@ -51,11 +52,41 @@ def verification_details(v: Verification) -> str:
 def verdict_text(v: Verification) -> str:
     """The verdict, and what it rests on."""
     verdict = v.verdict + (" (TPU clusters emulated on CPU)" if v.emulated else "")
-    if v.verdict == "equal" and v.proof and v.proof.status == "proved":
+    if v.relations and v.verdict in ("equal", "close", "weak"):
+        verdict += _edit_text(v)
+    elif v.verdict == "equal" and v.proof and v.proof.status == "proved":
         verdict += ", proved for all inputs"
     elif v.verdict in ("equal", "close", "weak") and v.feeds:
         verdict += f", tested on {counted(v.feeds, 'feed')}"
     return f"{verdict}, {loss_text(v.loss)}" if v.loss else verdict
+
+
+def _edit_text(v: Verification) -> str:
+    is_proved = v.proof is not None and v.proof.status == "proved"
+    feeds = counted(v.feeds, "feed")
+    text = ", the core is " + (
+        "proved unchanged for all inputs" if is_proved else f"tested on {feeds}"
+    )
+    if any(one.new_parts or one.resized for one in v.relations):
+        text += f"; what is new was run on {feeds}" if v.feeds else "; what is new was not run"
+    return text
+
+
+def _relation_line(one: Relation) -> str:
+    def ends(side: Mapping[str, str | None], joined: str) -> str:
+        kinds = (
+            (old, joined if new is None else f" as {new}" * (new != old))
+            for old, new in side.items()
+        )
+        return listed(old + how for old, how in kinds)
+
+    subject = f"signature {one.signature}" if one.signature else "graph"
+    source = f"{one.original or 'the graph'}'s " if one.original != one.signature else "the "
+    line = f"{subject}: {source}core takes {ends(one.takes, ' from a new part')}"
+    line += f", and gives {ends(one.gives, ' to a new part')}"
+    sizes = listed(f"{key}{shape_text(shape)}" for key, shape in one.resized.items())
+    line += f"; the same ops at the new sizes {sizes}" * bool(one.resized)
+    return line + f"; new: {listed(one.new_parts)}" * bool(one.new_parts)
 
 
 def loss_text(loss: Loss) -> str:

@@ -11,7 +11,7 @@ from graphpass.analysis.selection import declared_shape
 from graphpass.edit.attributes import with_op
 from graphpass.edit.context import PassContext, location
 from graphpass.edit.metagraph_def import with_metagraph_def
-from graphpass.edit.trimming import OBJECTS_NOTE, Saver, trimmed
+from graphpass.edit.trimming import Saver, trimmed
 from graphpass.edit.views import ir_node
 from graphpass.errors import OptionError
 from graphpass.ir import Ref, Signature
@@ -53,7 +53,8 @@ def bind(context: PassContext, /, **values: Any) -> Outcome:
         kept = Saver(saver.save_tensor_name, saver.restore_op_name) if meta.restore_nodes else None
         model = trimmed(model, model.metagraphs[0], meta.signatures, kept)
     summary = f"fixed {listed(f'{name} at {value!r:.40}' for name, value in values.items())}"
-    return Outcome(model, summary, (OBJECTS_NOTE,) * has_objects, bound=tuple(constants))
+    objects = context.model if has_objects else None
+    return Outcome(model, summary, bound=tuple(constants), objects=objects)
 
 
 def unbound(signature: Signature, bound: Container[str]) -> Signature:

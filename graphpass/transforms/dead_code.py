@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from graphpass.analysis.control_flow import inside_control_flow, run_conditions
+from graphpass.analysis.control_flow import run_conditions
 from graphpass.edit.attributes import retyped
 from graphpass.edit.context import PassContext
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
@@ -12,7 +12,6 @@ from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import (
-    EXIT_OPS,
     MERGE_OPS,
     TF1_CONTROL_FLOW_OPS,
     VARIABLE_OPS,
@@ -42,17 +41,6 @@ def without_dead_code(
                 pending += (changed.name for changed in graphs)
                 break
     return meta
-
-
-def plain_ends(graph: Graph) -> set[str]:
-    """The nodes that nothing reads, less the unused ends of loops and branches."""
-    guarded = inside_control_flow(graph)
-    sources = {
-        name: graph.nodes[graph.copied_from(Ref(name)).node]
-        for name, node in graph.nodes.items()
-        if not graph.consumers[name] and name not in guarded
-    }
-    return {name for name, source in sources.items() if source.op not in EXIT_OPS | WHILE_OPS}
 
 
 def _effects(graph: Graph, is_pure: IsPure) -> list[str]:

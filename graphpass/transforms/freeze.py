@@ -10,8 +10,9 @@ from graphpass.devices.hosts import replica_calls
 from graphpass.edit.context import PassContext, captured_constants, location
 from graphpass.edit.inlining import flattened, inlinable
 from graphpass.edit.metagraph_def import with_metagraph_def
+from graphpass.edit.objects import has_objects
 from graphpass.edit.saver import DENSE_TABLES, Restored, Stored, add_restoring, restored
-from graphpass.edit.trimming import OBJECTS_NOTE, require_entry, trimmed
+from graphpass.edit.trimming import require_entry, trimmed
 from graphpass.edit.weights import checkpoint_of, stored_bytes, stored_value, stored_variables
 from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import CheckpointIndex
@@ -86,12 +87,15 @@ def freeze(context: PassContext) -> Outcome:
     frozen_kinds = counts_text(
         (len(variables), "variable"), (len(tables), "table"), (len(captures), "captured constant")
     )
-    notes = [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
+    notes = []
     if unread:
         notes.append(f"dropped the writes to {listed(unread, 3)}, on which no output depends")
     if new_init and model.kind != "savedmodel":
         notes.append(f"run the node {new_init} to fill the tables")
-    return Outcome(model, f"froze {frozen_kinds}, and removed what no output needs", tuple(notes))
+    summary = f"froze {frozen_kinds}, and removed what no output needs"
+    return Outcome(
+        model, summary, tuple(notes), objects=context.model if has_objects(meta) else None
+    )
 
 
 def _with_table_initializers(meta: MetaGraph, kept: set[str]) -> set[str]:

@@ -1,6 +1,5 @@
 """The `nchw-to-nhwc` pass."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from graphpass.errors import NotApplicableError
 from graphpass.ir.tensors import constant_values
 from graphpass.schema import dtypes
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.transforms.unfuse_grouped_convs import unfuse_grouped_convs
 from graphpass.wording import counted
 
 
@@ -70,8 +68,7 @@ def nchw_to_nhwc(context: PassContext) -> Outcome:
         )
         return Outcome(context.model, "no op needs a channels-first kernel", notes)
     summary = f"turned {counted(turned, 'op')} to channels-last"
-    model = unfuse_grouped_convs(replace(context, model=edit.apply(context, editors))).model
-    return Outcome(model, summary, makes_runnable=True)
+    return Outcome(edit.apply(context, editors), summary, makes_runnable=True)
 
 
 class _LayoutChanger:

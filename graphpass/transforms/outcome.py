@@ -12,9 +12,10 @@ _MOST_NAMED = 12
 class Outcome(NamedTuple):
     """A pass that finds nothing to do returns the very model that it was given.
 
-    Three facts steer verification. With `makes_runnable`, a CPU may run only the new model. With
+    Four facts steer verification. With `makes_runnable`, a CPU may run only the new model. With
     `adds_precision`, the two differ by the rounding of the old one. With `drops_checks`, the new
-    one answers requests that the old one refuses. `bound` names the inputs that became constants.
+    one answers requests that the old one refuses. With `mends_fusion`, it answers as the old one
+    does with fusion off. `bound` names the inputs that became constants.
     """
 
     model: Model
@@ -23,7 +24,10 @@ class Outcome(NamedTuple):
     makes_runnable: bool = False
     adds_precision: bool = False
     drops_checks: bool = False
+    mends_fusion: bool = False
     bound: tuple[str, ...] = ()
+    objects: Model | None = None
+    """The model whose object graph was dropped. What still holds of that is put back later."""
 
 
 def left_alone(candidates: Iterable[tuple[str, str]], noun: str = "node") -> tuple[str, ...]:

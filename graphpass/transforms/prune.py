@@ -7,9 +7,10 @@ from graphpass.analysis.selection import housekeeping
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import PassContext, captured_constants
 from graphpass.edit.editor import edited_graph, editor_of
+from graphpass.edit.kept_objects import NO_OBJECTS, methods_of, own_functions
+from graphpass.edit.objects import functions_of, has_objects
 from graphpass.edit.saver import Restored, restored, with_saver
 from graphpass.edit.trimming import (
-    OBJECTS_NOTE,
     Saver,
     named_in,
     require_entry,
@@ -23,35 +24,45 @@ from graphpass.ops import Trait, has
 from graphpass.ops.calls import functions_needed
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS
+from graphpass.transforms.cutting import cut_down
 from graphpass.transforms.outcome import Outcome, counts_text
 from graphpass.wording import counted, listed
 
 _VARIABLE_COLLECTIONS = ("variables", "local_variables")
 
 
-def prune(context: PassContext) -> Outcome:
+def prune(context: PassContext, *, objects: bool = True) -> Outcome:
     """Keep what the chosen signatures or outputs need, with init ops, restore ops and assets.
 
     The saver and the checkpoint are cut to the variables and tables in use, and `--inputs` become
     placeholders. A saver that does more than copy V2 tensors is kept whole. An assignment to
     what is no variable any more, as freezing leaves behind, goes even if an init op runs it.
+
+    With keys or inner tensors for `--outputs` and `--inputs`, the signatures that have them are cut
+    down to those, and still work. Of the Python objects, the variables and tables in use stay, and
+    the model's own functions that need no others. `objects=false` drops them all.
     """
     require_entry(context)
+    if context.ends.narrows:
+        context = cut_down(context)
     editor, stale = edit.editors(context)[0], 0
     for node in editor.order:
         is_stale = has(node.op, Trait.ASSIGNS) and node.inputs[0].node.op == "Const"
         if is_stale and not node.users and node.name not in context.served:
             editor.remove(node)
             stale += 1
-    outcome = _pruned(replace(context, model=edit.apply(context, [editor])))
+    outcome = _pruned(replace(context, model=edit.apply(context, [editor])), objects=objects)
     if stale:
         removed = _summary(context.meta, outcome.model.metagraphs[0])
         notes = (*outcome.notes, f"dropped {counted(stale, 'assignment')} to a constant")
         outcome = outcome._replace(summary=removed, notes=notes)
+    if has_objects(context.meta) and not has_objects(outcome.model.metagraphs[0]):
+        kept, note = (context.model, ()) if objects else (None, (NO_OBJECTS,))
+        outcome = outcome._replace(objects=kept, notes=(*outcome.notes, *note))
     return outcome._replace(makes_runnable=outcome.model is not context.model)
 
 
-def _pruned(context: PassContext) -> Outcome:
+def _pruned(context: PassContext, *, objects: bool) -> Outcome:
     meta, notes = context.meta, []
     graph, cut = _cut_at_inputs(context)
     roots = [ref.node for s in context.chosen for ref in (*s.fetched, *s.fed)]
@@ -73,7 +84,7 @@ def _pruned(context: PassContext) -> Outcome:
         kept |= graph.upstream([*meta.restore_nodes, *meta.save_nodes])
     signatures = _whole_signatures(context, kept, cut)
     dropped = [name for name in meta.signatures if name not in signatures]
-    if not (dropped or cut or is_partial) and _objects_hold_no_more(meta, kept):
+    if not (dropped or cut or is_partial) and _objects_hold_no_more(meta, kept, with_own=objects):
         return _tidied(context, kept, notes)
     if needed and not saver:
         graph, saver = _with_partial_saver(meta, graph, kept, needed)
@@ -83,7 +94,6 @@ def _pruned(context: PassContext) -> Outcome:
     if is_partial and saver:
         keys = frozenset(tensor.key for item in needed for tensor in item.tensors)
         model = replace(model, files=replace(model.files, kept_tensors=keys))
-    notes += [OBJECTS_NOTE] if meta.source.object_graph_def.nodes else []
     notes += [f"dropped the signatures {listed(dropped)}"] if dropped else []
     new = model.metagraphs[0]
     had_objects = bool(meta.source.object_graph_def.nodes)
@@ -182,17 +192,19 @@ def _whole_signatures(context: PassContext, kept: set[str], cut: set[str]) -> li
     ]
 
 
-def _objects_hold_no_more(meta: MetaGraph, kept: set[str]) -> bool:
-    """Whether there is an object graph, and it holds only what the signatures and loading use."""
-    objects = meta.source.object_graph_def
+def _objects_hold_no_more(meta: MetaGraph, kept: set[str], *, with_own: bool) -> bool:
+    """Whether there is an object graph, and it holds only what the signatures and loading use.
+
+    `with_own` lets it hold the model's own functions too.
+    """
+    saved = meta.source.object_graph_def
+    if not saved.nodes:
+        return False
     used = functions_needed(meta, (meta.graph.nodes[name] for name in kept))
-    for saved in (saved for saved in objects.nodes if saved.HasField("resource")):
-        for child in (c for c in saved.children if 0 <= c.node_id < len(objects.nodes)):
-            used.update(objects.nodes[child.node_id].function.concrete_functions)
-    is_whole = used.issuperset(objects.concrete_functions) and kept.issuperset(
-        captured_constants(meta)
-    )
-    return bool(objects.nodes) and is_whole
+    methods = [one for at in range(len(saved.nodes)) for one in methods_of(saved, at)]
+    for at in (*methods, *(own_functions(saved.nodes[0]) if with_own else ())):
+        used.update(functions_of(saved, at) if 0 <= at < len(saved.nodes) else ())
+    return used.issuperset(saved.concrete_functions) and kept.issuperset(captured_constants(meta))
 
 
 def _tidied(context: PassContext, kept: set[str], notes: list[str]) -> Outcome:

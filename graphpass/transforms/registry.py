@@ -18,10 +18,12 @@ from graphpass.wording import listed, printable
 
 _CALL = re.compile(r"\s*(?P<name>[^\s()]+)\s*(?:\((?P<options>.*)\))?\s*", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_LIST = rf"\[(?:{_QUOTED}|[^='\"])*\]|\((?:{_QUOTED}|[^='\"])*\)"
 _OPTION = re.compile(
-    rf"\s*(?P<key>[\w.][\w./:>-]*)\s*=\s*(?P<value>{_QUOTED}|\[(?:{_QUOTED}|[^='\"])*\]|[^,'\"[]+?)\s*(?:,|$)"
+    rf"\s*(?P<key>{_QUOTED}|[\w.][\w./:>-]*)\s*=\s*"
+    rf"(?P<value>{_QUOTED}|\w*(?:{_LIST})|[^,'\"[]+?)\s*(?:,|$)"
 )
-_WORDS = {"true": True, "false": False, "none": None}
+_WORDS = {"true": True, "false": False, "none": None, "?": None}
 
 
 @cache
@@ -71,11 +73,18 @@ def parse_pass(given: str | Callable[..., Any]) -> PassCall:
 
 def _options(name: str, text: str, function: Callable[..., Any]) -> dict[str, str]:
     found, at = {}, 0
-    # The keys of `bind` are the model's own names.
-    dash = "-" if function is built_in_passes()["bind"] else "_"
+    # A pass that takes any key takes the model's own names.
+    declared = (
+        inspect.signature(function).parameters if function in built_in_passes().values() else {}
+    )
+    takes_names = any(one.kind is one.VAR_KEYWORD for one in declared.values())
     while at < len(text):
         option = _OPTION.match(text, at)
-        if option is None or (key := option["key"].replace("-", dash)) in found:
+        key = str(_value(option["key"], is_string=True)) if option else ""
+        key = (
+            key if takes_names and key.replace("-", "_") not in declared else key.replace("-", "_")
+        )
+        if option is None or key in found:
             raise OptionError(
                 f"the options of {printable(name)} cannot be read at `{printable(text[at:])}`; "
                 "write each once, as key=value, with commas between"
@@ -109,18 +118,26 @@ def _checked(name: str, function: Callable[..., Any], texts: Mapping[str, str]) 
             f"its name, are: {takes}"
         ) from error
     strings = {key for key, p in signature.parameters.items() if p.annotation in (str, "str")}
-    return PassCall(name, function, {k: _value(text, k in strings) for k, text in texts.items()})
+    rest = {key for key, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD}
+    strings.update(texts.keys() - signature.parameters.keys() if rest & strings else ())
+    return PassCall(
+        name, function, {k: _value(text, is_string=k in strings) for k, text in texts.items()}
+    )
 
 
-def _value(text: str, is_string: bool) -> Any:
+def _value(text: str, *, is_string: bool) -> Any:
     """A Python literal, else the text. An option declared as `str` keeps 2.10 apart from 2.1."""
     if is_string and text[0] not in "'\"":
         return text
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
-        items = text[1:-1].split(",") if text.startswith("[") else None
-        return [_value(item.strip(), False) for item in items if item.strip()] if items else text
+        items = text[1:-1].split(",") if text.startswith(("[", "(")) else None
+        return (
+            [_value(item.strip(), is_string=False) for item in items if item.strip()]
+            if items
+            else text
+        )
 
 
 def _imported(name: str) -> Callable[..., Any]:

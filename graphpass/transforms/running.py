@@ -37,7 +37,7 @@ def run_pass(call: PassCall, context: PassContext) -> Outcome:
     except OptionError as error:
         raise OptionError(f"pass {name}: {error}") from error
     if outcome.model is not context.model:
-        for fault in _new_faults(context, outcome.model.metagraphs[0]):
+        for fault in _new_faults(context, outcome.model):
             message = f"{label}: pass {name} returned an invalid model: {fault}"
             raise (
                 InternalError(message) if call.built_in else PassError(f"{message}; mend the pass")
@@ -81,14 +81,16 @@ def _ops(meta: MetaGraph) -> Counter[str]:
     return Counter(n.op for g in meta.graphs() for n in g.nodes.values() if n.name not in g.args)
 
 
-def _new_faults(context: PassContext, meta: MetaGraph) -> Iterator[str]:
-    """The faults of `meta` that the model did not have before."""
+def _new_faults(context: PassContext, model: Model) -> Iterator[str]:
+    """The faults of `model` that it did not have before the pass."""
+    meta, is_edited = model.metagraphs[0], model.edits != context.model.edits
     for graph in meta.graphs():
         yield from map(str, wiring_faults(graph)) if graph.edited else ()
     if found := _soft_faults(meta):
         known = Counter(kind for kind, _ in _soft_faults(context.meta))
         yield from (text for kind, text in found if not known[kind])
-    for signature in context.chosen:
+    named = [meta.signatures[s.name] for s in context.chosen if s.name in meta.signatures]
+    for signature in (*named, *(s for s in context.chosen if not s.name and not is_edited)):
         for ref in (*signature.fed, *signature.fetched):
             if ref.node not in meta.graph.nodes:
                 yield f"{printable(ref)}, an input or output of the model, is gone"

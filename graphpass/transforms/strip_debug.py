@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from graphpass import edit, ir
+from graphpass.analysis.selection import plain_ends
 from graphpass.edit import Node
 from graphpass.edit.context import PassContext, location
 from graphpass.edit.trimming import without_flow_contexts
@@ -12,7 +13,7 @@ from graphpass.ir import MetaGraph
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import is_plain_call
 from graphpass.ops.effects import is_removable
-from graphpass.transforms.dead_code import plain_ends, without_dead_code
+from graphpass.transforms.dead_code import without_dead_code
 from graphpass.transforms.outcome import Outcome, left_alone
 from graphpass.wording import counted, listed
 

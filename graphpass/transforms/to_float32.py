@@ -1,7 +1,6 @@
 """The `to-float32` pass."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import Message
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.transforms.unfuse_grouped_convs import unfuse_grouped_convs
 from graphpass.wording import counted
 
 _NARROW = frozenset({"float16", "bfloat16"})
@@ -56,7 +54,6 @@ def to_float32(context: PassContext) -> Outcome:
         )
         return Outcome(context.model, "no op computes in float16 or bfloat16", tuple(notes))
     model, summary = edit.apply(context, editors), f"widened {counted(widened, 'node')} to float32"
-    model = unfuse_grouped_convs(replace(context, model=model)).model
     return Outcome(model, summary, tuple(notes), makes_runnable=True, adds_precision=True)
 
 

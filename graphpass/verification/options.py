@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,7 @@ FeedSource = str | os.PathLike[str] | Mapping[str, Any]
 class VerifyOptions:
     """None picks a default. Raises `OptionError` for a value that no model could accept.
 
-    `feed` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
+    `feeds` and `shapes` are keyed by signature key or tensor name. `timeout` is the deadline, in
     seconds, for each load and each request. AFTER runs on the cluster at `master`, if that is
     given. `narrow`, `unrounded` and `by_column` are as in `Tolerance`. With `prove_only`
     nothing is executed. `strict` asks the caller to treat "weak" as a failure. Without
@@ -32,7 +32,7 @@ class VerifyOptions:
     """
 
     selection: Selection = field(default_factory=Selection)
-    feed: FeedSource | Iterable[FeedSource] | None = None
+    feeds: tuple[FeedSource, ...] = ()
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     test_batches: tuple[int, ...] | None = None
     rtol: float | None = None
@@ -61,11 +61,6 @@ class VerifyOptions:
             raise OptionError("--test-batches needs one or more sizes, none negative, such as 1,4")
         if any(size < 0 for shape in self.shapes.values() for size in shape):
             raise OptionError("--shape needs the sizes to test with, none negative, such as x=4,8")
-
-    @property
-    def feeds(self) -> tuple[FeedSource, ...]:
-        is_one = isinstance(self.feed, str | os.PathLike | Mapping)
-        return (self.feed,) if is_one else tuple(self.feed or ())  # type: ignore
 
     @property
     def tolerance(self) -> Tolerance:

@@ -1,6 +1,6 @@
 """What a verification found. The field names are public: they are the JSON report's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -85,6 +85,24 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class Relation:
+    """What an edited `signature` keeps of the `original` one: its core.
+
+    `takes` and `gives` have the new key for each key or tensor at which the core begins and ends,
+    or None where a new part is joined. `new_parts` are the keys of those, which are only run.
+    `resized` has the inputs that share no shape with the old ones, so only their ops are the same.
+    """
+
+    signature: str | None
+    original: str | None
+    takes: Mapping[str, str | None]
+    gives: Mapping[str, str | None]
+    new_parts: tuple[str, ...]
+    resized: Mapping[str, tuple[int | None, ...] | None]
+    proved: bool
+
+
+@dataclass(frozen=True)
 class FirstDifference:
     """The earliest tensor of BEFORE whose counterpart in AFTER has another value."""
 
@@ -127,6 +145,7 @@ class Verification(Displayed):
     proof: Proof | None = None
     feeds: int = 0
     loss: Loss | None = None
+    relations: tuple[Relation, ...] = ()
     # Where it is BEFORE that cannot run: `reason` without its subject.
     _before_failure: str | None = field(default=None, repr=False, compare=False)
     _is_damaged: bool = field(default=False, repr=False, compare=False)

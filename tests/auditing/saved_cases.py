@@ -224,3 +224,21 @@ def call_on_a_tensor_that_is_fed_and_computed(tf, bad, folder):
 def checkpoint_from_a_big_endian_machine(tf, bad, folder):
     path = exported(tf, folder)
     return as_big_endian(path) if bad else path
+
+
+@case("STR026")
+@saved
+def input_doubled_at_the_top_level(path, meta):
+    fed = "serving_default_x"
+    call = next(node for node in meta.graph_def.node if fed in node.input)
+    call.input[0] = "doubled"
+    meta.graph_def.node.add(name="doubled", op="AddV2", input=[fed, fed]).attr["T"].type = 1
+
+
+@case("STR012", judged=True)
+@saved
+def placeholder_inside_a_function(path, meta):
+    library = meta.graph_def.library.function
+    function = next(f for f in library if any(node.op == "MatMul" for node in f.node_def))
+    function.node_def.add(name="unfed", op="Placeholder").attr["dtype"].type = 1
+    next(node for node in function.node_def if node.op == "MatMul").input[0] = "unfed:output:0"

@@ -443,3 +443,9 @@ def damaged_weight(tf, bad, folder):
 @in_graph
 def index_out_of_range(tf, bad, x):
     return tf.gather(x, tf.size(x) if bad else 0 * tf.size(x))
+
+
+@case("TGT009")
+@in_session
+def maximum_taken_for_a_leaky_relu(tf, bad, x):
+    return tf.sin(tf.maximum(x, x * (2.0 if bad else 0.2)))

@@ -111,6 +111,7 @@ def test_all_that_is_made_from_a_private_model_is_private(sentiment, source, tmp
     (out / "old.dot").touch(0o644)
     graphpass.draw(source, output=out / "old.dot")
     graphpass.diff(sentiment, source, output=out / "diff.dot")
+    graphpass.audit(source, write_baseline=out / "baseline.json", isolated=True)
     assert modes(out) == {0o600, 0o700}
 
 
@@ -151,11 +152,13 @@ def test_an_output_is_private_while_it_is_written(source, tmp_path):
 
 
 WAITING = """
-import os, time, graphpass
+import numpy, time, graphpass
 from graphpass import cli
-from graphpass.io import scratch
+from graphpass.runtime.wire import Value
+from graphpass.verification.feeds.given import save_feed
+feed = {"x": Value("float64", numpy.ones(1))}
 graphpass.inspect = lambda path, **_: (
-    graphpass.load(path), scratch.feed_file(), print(flush=True), time.sleep(100)
+    graphpass.load(path), save_feed(feed), print(flush=True), time.sleep(100)
 )
 cli.main()
 """

@@ -48,7 +48,17 @@ def test_exit_status_text_and_json(sentiment, converted, tmp_path):
     assert len(text.stdout.splitlines()) < 25
     assert (tmp_path / "new" / "diff.html").exists()
     report = json.loads(run("diff", sentiment, converted, "--format", "json").stdout)
-    assert list(report) == ["before", "after", "equal", "counts", "changes", "weights", "notes"]
+    assert list(report) == [
+        "before",
+        "after",
+        "equal",
+        "counts",
+        "changes",
+        "weights",
+        "notes",
+        "interface",
+        "clients_fit",
+    ]
     assert sum(change["kind"] == "moved" for change in report["changes"]) == 38
 
 

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 import uuid
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,12 +75,16 @@ def workers_of(process, mark):
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+    ("number", "status"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGKILL, -9)],
 )
 @pytest.mark.long
 def test_a_signal_during_verification(source, output, number, status):
     # A shell starts its background jobs, perhaps these tests, with SIGINT ignored.
-    attentive = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    def attentive():
+        for one in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(one, signal.SIG_DFL)
+
     process, mark = converting(source, output, "--force", preexec_fn=attentive)
     wait_until(lambda: workers_of(process, mark))
     process.send_signal(number)
@@ -90,6 +93,9 @@ def test_a_signal_during_verification(source, output, number, status):
     wait_until(lambda: not processes_with(mark))
     assert files_of(output) == {Path("old"): b"old"}
     assert (list(output.parent.iterdir()) == [output]) == (number != signal.SIGKILL)
+    if number == signal.SIGKILL:
+        converting(source, output, "--prove-only")[0].communicate()
+    assert not list(source.parent.glob("graphpass-*"))
 
 
 @pytest.mark.parametrize(("number", "cause"), [("SIGSEGV", "crashed"), ("SIGSTOP", "no answer")])

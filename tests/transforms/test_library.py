@@ -16,7 +16,15 @@ from graphpass.cli import group
 from graphpass.ir.marks import COMPILED_ATTR
 from graphpass.transforms.registry import parse_pass
 from tests.corpus import corpus_entry
-from tests.stock import assert_same, run_graph, save_module, v1_graph, v1_loaded, v2_loaded, weights
+from tests.stock import (
+    assert_same,
+    run_graph,
+    save_module,
+    v1_graph,
+    v1_loaded,
+    v2_loaded,
+    weights,
+)
 from tests.transforms.listing import listing, ops_of, text
 from tools.generate_pass_docs import PAGE, page
 from tools.transform_table import transform_cell
@@ -240,7 +248,7 @@ def test_options_are_literals_or_text():
         ("prun", "did you mean prune"),
         ("prune,inline", "its own -p"),
         ("prune(", "is not a pass"),
-        ("prune(a=1)", "takes no options"),
+        ("inline(a=1)", "takes no options"),
         ("downgrade(runtime=2.8, a=1)", "unexpected keyword argument 'a'"),
         ("downgrade", "runtime="),
         ("downgrade(2.8)", "key=value"),
@@ -283,3 +291,48 @@ def test_every_pass_is_listed_and_documented():
 def test_public_models_keep_verifying(name, column):
     cell = transform_cell(corpus_entry(name), column)
     assert cell.outcome == "equal", cell.note
+
+
+def test_a_pattern_matches_in_either_order_and_is_rewritten_until_none_is_left(tf):
+    with v1_graph(tf) as graph:
+        x, other = (tf.compat.v1.placeholder(tf.float32, [2], name) for name in ("x", "other"))
+        inner = tf.identity(tf.sigmoid(x)) * x
+        tf.add(inner * tf.sigmoid(inner), other * tf.sigmoid(x), "y")
+    model = graphpass.load(graph.as_graph_def())
+    swish = edit.pattern("Mul", "x", edit.pattern("Sigmoid", "x"))
+    assert [node.name for node in edit.match(model, swish)] == ["mul", "mul_1"]
+
+    def divided(x):
+        return edit.op("RealDiv", x, edit.op("AddV2", edit.op("Exp", edit.op("Neg", x)), 1.0))
+
+    new = edit.rewrite(model, swish, divided)
+    assert (len(edit.find(new, "RealDiv")), len(edit.find(new, "Mul"))) == (2, 1)
+    feed = {"x:0": weights(2), "other:0": weights(2, seed=1)}
+    assert_same(*(run_graph(tf, one.to_graph_def(), ["y:0"], feed) for one in (new, model)))
+    with pytest.raises(ValueError, match="still matches"):
+        edit.rewrite(model, edit.pattern("Sigmoid", "x"), lambda x: edit.op("Sigmoid", x))
+
+
+def test_new_nodes_have_shapes(tf):
+    with v1_graph(tf) as graph:
+        tf.compat.v1.placeholder(tf.float32, [None, 6], "x")
+    (x,) = edit.find(graphpass.load(graph.as_graph_def()), "Placeholder")
+    product = edit.op("MatMul", x, weights(6, 4))
+    assert edit.op("Reshape", product, [-1, 2, 2]).outputs[0].shape == (None, 2, 2)
+    assert [one.shape for one in edit.op("TopKV2", product, 3).outputs] == [(None, 3)] * 2
+
+
+def test_weights_are_written_for_both_loaders(tf, tmp_path):
+    w, name = tf.Variable(weights(2, 2)), tf.Variable("old")
+    spec = tf.TensorSpec([None, 2], name="x")
+    serve = (lambda x: {"y": x @ w, "name": tf.identity(name)}, spec)
+    model = graphpass.load(save_module(tf, tmp_path / "m", [w, name], serve=serve))
+    known = edit.weights(model)
+    values = {node: value * 2 if value.ndim else "new" for node, value in known.items()}
+    edit.with_weights(model, values).save(tmp_path / "out")
+    for loader in v1_loaded, v2_loaded:
+        with loader(tf, tmp_path / "out") as answer:
+            found = answer("serve", x=weights(3, 2))
+        assert_same(found, {"y": weights(3, 2) @ (2 * w.numpy()), "name": b"new"})
+    with pytest.raises(ValueError, match="has shape"):
+        edit.with_weights(model, dict.fromkeys(known, np.zeros(7)))

@@ -164,7 +164,9 @@ def test_prune_keeps_one_signature_and_only_its_part_of_the_checkpoint(tf, state
     }
     assert list(result.model.metagraph().signatures) == ["serve"]
     reader = tf.train.load_checkpoint(str(result.output / "variables" / "variables"))
-    assert sorted(reader.get_variable_to_shape_map().values()) == [[1], [1], [3, 4], [4, 4]]
+    shapes = reader.get_variable_to_shape_map()
+    del shapes["_CHECKPOINTABLE_OBJECT_GRAPH"]
+    assert sorted(shapes.values()) == [[1], [1], [3, 4], [4, 4]]
     assert_serves_alike(tf, stateful, result.output, "serve", word=["b", "c"])
 
 

@@ -1,6 +1,7 @@
 """Tiny models for the tests, and short ways to compare them."""
 
 from graphpass.analysis.selection import Selection
+from graphpass.api.values import feeds
 from graphpass.io.read import read_model
 from graphpass.verification import VerifyOptions
 from graphpass.verification.verifier import verify_models
@@ -41,4 +42,5 @@ def verify(before, after=None, *, outputs=(), signatures=(), tags=None, **option
     """Compare two paths or GraphDefs; with one, compare it with itself."""
     selection = Selection(tags=tags, signatures=signatures, outputs=outputs)
     models = read_model(before), read_model(before if after is None else after)
-    return verify_models(*models, VerifyOptions(selection, **options))
+    given = feeds(options.pop("feed", None))
+    return verify_models(*models, VerifyOptions(selection, given, **options))

@@ -147,7 +147,7 @@ def test_a_partial_feed_sets_the_batch_of_the_other_inputs(tf):
 
 def test_run_model_casts_the_feed_and_widens_bfloat16(tf):
     model = read_model(graph(tf, lambda x: x * 2, x=("bfloat16", [2])))
-    outputs = run_model(model, VerifyOptions(Selection(), feed={"x:0": [1, 2]}))
+    outputs = run_model(model, VerifyOptions(Selection(), ({"x:0": [1, 2]},)))
     assert outputs["y0:0"].tolist() == [2, 4]
 
 

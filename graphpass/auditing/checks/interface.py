@@ -51,7 +51,8 @@ def unfed_placeholder(subject: AuditedGraph) -> Iterator[Hit]:
     """A signature needs a placeholder that is not among its inputs, or loading needs one.
 
     Every request fails with "You must feed a value for placeholder tensor". A Keras learning phase
-    or a dropout rate is the usual cause. A loader feeds only the checkpoint's path and the assets.
+    or a dropout rate is the usual cause. A loader feeds only the checkpoint's path and the assets,
+    and nothing feeds a placeholder inside a function.
     """
     top = subject.meta.graph
     assets = {ref.node for ref, _ in subject.meta.assets}
@@ -62,6 +63,10 @@ def unfed_placeholder(subject: AuditedGraph) -> Iterator[Hit]:
         for node in subject.requests[name].own:
             if node.op in ("Placeholder", "PlaceholderV2") and node.name not in fed:
                 yield at(top, node, f"signature {name} needs this placeholder and does not feed it")
+    for graph, node in subject.nodes_of("Placeholder", "PlaceholderV2"):
+        if graph.name in subject.serving.paths and node in subject.library.live(graph):
+            fix = "Make that tensor an input of the signature, as the pass `feed` does."
+            yield at(graph, node, "nothing can feed a placeholder inside a function", fix=fix)
     meta, paths = subject.meta, {ref for ref, _ in subject.meta.assets}
     filename = Ref.parse(meta.source.saver_def.filename_tensor_name)
     steps = [("the init op", meta.init_nodes * has_init_op(meta), paths)]
@@ -74,6 +79,30 @@ def unfed_placeholder(subject: AuditedGraph) -> Iterator[Hit]:
                 fix = "Export the model so that loading does not depend on a request's inputs."
                 message = f"{what} needs this placeholder, and a loader does not feed it"
                 yield at(top, node, message, None if subject.is_servable else "warning", fix)
+
+
+@rule("STR026", "error", "Make the change with `graphpass transform`, which keeps both in step.")
+def loaders_disagree(subject: AuditedGraph) -> Iterator[Hit]:
+    """TF Serving computes something around a signature's function, which Python does not.
+
+    A session runs the top-level graph. `tf.saved_model.load` calls the function alone, so after an
+    edit of the top-level graph the two give different answers, and nothing fails.
+    """
+    meta, top = subject.meta, subject.meta.graph
+    for name, signature in subject.signatures.items():
+        function = meta.functions.get(meta.signature_functions.get(name, ""))
+        own = subject.requests[name].own
+        calls = [node for node in own if function and meta.callee(node) is function]
+        if not function or len(calls) != 1:
+            continue
+        bound = meta.source.object_graph_def.concrete_functions.get(function.name)
+        given = calls[0].inputs[: len(function.args) - len(bound.bound_inputs if bound else ())]
+        strays = [ref for ref in map(top.copied_from, given) if ref not in signature.fed]
+        strays += (r for r in map(top.copied_from, signature.fetched) if r.node != calls[0].name)
+        for ref in (ref for ref in strays if ref.node in top.nodes):
+            if top.nodes[ref.node].op not in PLACEHOLDER_OPS:
+                message = f"tf.saved_model.load does not run this node for signature {name}"
+                yield at(top, top.nodes[ref.node], message)
 
 
 @rule("STR013", "error", EXPORT_AGAIN)

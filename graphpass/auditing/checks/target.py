@@ -6,7 +6,7 @@ from graphpass.analysis.needs_xla import is_grouped
 from graphpass.analysis.op_support import kernel_obstacle
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.findings import Target
-from graphpass.auditing.fusion import fused_groups
+from graphpass.auditing.fusion import grouped_fusions, wrong_fusions
 from graphpass.auditing.hit import Hit, Severity, at
 from graphpass.auditing.rule import rule, transform
 from graphpass.devices.hosts import REPLICA_ATTR
@@ -248,11 +248,24 @@ def _minor(runtime: str | None) -> int:
     return int((runtime or releases()[-1]).partition(".")[2])
 
 
+@rule("TGT009", "error", "Rewrite the model so that the pattern does not appear.")
+def wrong_fusion(subject: AuditedGraph) -> Iterator[Hit]:
+    """TensorFlow fuses these ops into a kernel that computes something else.
+
+    It does so on a CPU with oneDNN, which is the default on recent x86-64 machines, and nothing
+    fails. A layer norm with constant weights, as in a frozen BERT, gets an epsilon of 0.001. Others
+    are a norm with unusual axes or weights, a `Maximum` that is taken for a `LeakyRelu`, an
+    activation with nearly the constants of GELU or hard swish, a `Pad` before a `Conv3D`, and a
+    bias of a higher rank than its product.
+    """
+    for one in wrong_fusions(subject) if subject.target != "gpu" else ():
+        if one.certain:
+            yield at(one.graph, one.node, f"with oneDNN, {one.effect}", repair="unfuse")
+
+
 def _grouped(subject: AuditedGraph) -> Iterator[Hit]:
-    for graph, node, follower in fused_groups(subject):
-        added = "bias" if follower.op == "BiasAdd" else "batch norm"
-        message = f"a grouped Conv2D with a {added} needs oneDNN"
-        yield at(graph, node, message, "warning", repair="unfuse-grouped-convs")
+    for one in grouped_fusions(subject):
+        yield at(one.graph, one.node, one.effect, "warning", repair="unfuse-grouped-convs")
     for frame, node in subject.serving.runs("Conv3D".__eq__):
         if frame.graph.name not in subject.compiled and not subject.in_cluster(node):
             image, kernel = (subject.shapes.input(frame, node, slot).sizes for slot in (0, 1))

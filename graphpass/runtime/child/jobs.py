@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from graphpass.runtime.child import compilers, keras_export, libraries, objects, session
+from graphpass.runtime.child import compilers, keras_export, libraries, objects, session, tracing
 from graphpass.runtime.failures import ChildError, refusal
 from graphpass.runtime.runner import Program
 from graphpass.runtime.wire import Message, Value, join_values, split_values
@@ -73,6 +73,9 @@ class Jobs:
                 libraries.load(fields["op_libraries"])
                 paths = Path(fields["path"]), Path(fields["output"])
                 keras_export.export(*paths, trust=fields["trust"])
+            case "function":
+                libraries.load(fields["op_libraries"])
+                tracing.export(fields["request"], Path(fields["output"]))
             case "bridge":
                 compilers.bridge(values["graph"].array.item(), fields["cores"])
             case "xla":

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from graphpass.errors import OptionError
+from graphpass.io.scratch import feed_file
 from graphpass.ir import MetaGraph
 from graphpass.runtime import Array, Value
 from graphpass.verification.feeds.maker import FeedMaker
@@ -61,7 +61,7 @@ def save_feed(feed: Feed) -> str:
             arrays[key] = value.array.astype("S")
             if any(item.endswith(b"\0") for item in value.array.flat):
                 arrays[key + _LENGTHS] = np.vectorize(len)(value.array)
-    descriptor, path = tempfile.mkstemp(prefix="graphpass-feed-", suffix=".npz")
+    descriptor, path = feed_file()
     try:
         # `numpy.savez` takes keys as keywords, so an input named "file" would break it.
         with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:

@@ -1,7 +1,6 @@
 """One side of a comparison: a model in the form that runs here, and running it."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import GraphpassError, OutputError
 from graphpass.io.read import OLD_SHARDS, checkpoint_files, checkpoint_prefix
+from graphpass.io.scratch import temporary_folder
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import alone
@@ -151,7 +151,7 @@ def _as_files(subject: SelectedModel) -> Iterator[Program]:
     model, meta = subject.model, subject.meta
     with contextlib.ExitStack() as stack:
         try:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphpass-"))
+            folder = stack.enter_context(temporary_folder())
             path = subject.folder or Path(folder, "model")
             if not subject.folder:
                 write_model(model, path, link=True)

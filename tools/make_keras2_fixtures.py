@@ -1,4 +1,4 @@
-"""Write testdata/encoder and testdata/generator: Hugging Face models, tiny and with seeded weights.
+"""Write the models of testdata/ that Keras 2 makes, tiny and with seeded weights.
 
 It needs an environment of its own: pip install tensorflow==2.20.0 tf-keras 'transformers<5'
 """
@@ -54,7 +54,25 @@ def generator():
     save("generator", model, serve)
 
 
+def shapes():
+    """A classifier of 8 by 8 pictures, saved as Keras 2 does it, with its optimiser."""
+    layers = tf.keras.layers
+    x = tf.keras.Input((8, 8, 3), name="x")
+    hidden = layers.Conv2D(6, 3, activation="tanh", name="conv")(x)
+    pooled = layers.GlobalAveragePooling2D(name="pool")(hidden)
+    model = tf.keras.Model(
+        x, layers.Dense(4, activation="softmax", name="y")(pooled), name="shapes"
+    )
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.train_on_batch(tf.random.normal([4, 8, 8, 3]), tf.range(4))
+    model.save(TESTDATA / "shapes")
+    (TESTDATA / "shapes" / "fingerprint.pb").unlink()
+    (TESTDATA / "shapes.txt").write_text("circle\nsquare\nstar\ntriangle\n")
+
+
 if __name__ == "__main__":
     tf.keras.utils.set_random_seed(0)
     encoder()
     generator()
+    tf.keras.utils.set_random_seed(7)
+    shapes()

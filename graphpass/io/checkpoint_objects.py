@@ -53,7 +53,15 @@ def spelled_out(objects: Sequence[Message]) -> list[object]:
 
 
 def restored_keys(saved: Sequence[Message], stored: Sequence[Message]) -> dict[int, str]:
-    """The keys that each object of a SavedModel gets. The loader walks both graphs in step."""
+    """The keys that each object of a SavedModel gets."""
+    return {
+        own: ", ".join(sorted(a.checkpoint_key for a in stored[other].attributes))
+        for own, other in matched_objects(saved, stored).items()
+    }
+
+
+def matched_objects(saved: Sequence[Message], stored: Sequence[Message]) -> dict[int, int]:
+    """The checkpoint's object for each of a SavedModel. The loader walks both graphs in step."""
     found = {0: 0} if saved and stored else {}
     pending = list(found)
     for at in pending:
@@ -63,7 +71,4 @@ def restored_keys(saved: Sequence[Message], stored: Sequence[Message]) -> dict[i
             if own not in found and 0 <= own < len(saved) and 0 <= child.node_id < len(stored):
                 found[own] = child.node_id
                 pending.append(own)
-    return {
-        own: ", ".join(sorted(a.checkpoint_key for a in stored[other].attributes))
-        for own, other in found.items()
-    }
+    return found

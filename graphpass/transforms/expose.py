@@ -1,0 +1,27 @@
+"""The `expose` pass."""
+
+from graphpass import edit
+from graphpass.edit.context import PassContext
+from graphpass.errors import OptionError
+from graphpass.transforms.choosing import chosen, require_some, scope_text, with_tensor
+from graphpass.transforms.outcome import Outcome
+from graphpass.wording import listed, printable, shape_text
+
+
+def expose(context: PassContext, /, signature: str = "", **tensors: str) -> Outcome:
+    """Add inner tensors to the outputs, as in `expose(embedding=avg_pool/Mean)`.
+
+    A tensor goes by any unique ending of its path, or by a layer that has one result.
+    `graphpass inspect --tensors PATTERN` lists them.
+    """
+    require_some(tensors, "expose(embedding=avg_pool/Mean)")
+    faces, added = chosen(context, signature), dict[edit.Interface, None]()
+    told = {}
+    for key, name in tensors.items():
+        for face, tensor in with_tensor(faces, name):
+            if key in face.outputs:
+                raise OptionError(f"there is an output {printable(key)}; choose another key")
+            face.outputs[key], added[face] = tensor, None
+            told[key] = f"{key}: {tensor.dtype}{shape_text(tensor.shape)}"
+    summary = f"added the output {listed(told.values())}{scope_text(added)}"
+    return Outcome(edit.apply_interfaces(context, added), summary)

@@ -1,0 +1,50 @@
+"""Keep TensorFlow from a fusion, by an Identity that Grappler may not remove."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from graphpass import edit
+from graphpass.auditing.audited_graph import AuditedGraph
+from graphpass.auditing.fusion import KEEP, Fusion, grouped_fusions, wrong_fusions
+from graphpass.edit.context import PassContext
+from graphpass.ir import Model, Node
+from graphpass.ir.attrs import encode_attr
+from graphpass.wording import counted
+
+Finder = Callable[[AuditedGraph], Iterable[Fusion]]
+
+
+def fusions(context: PassContext, *finders: Finder) -> Sequence[Fusion]:
+    """Those that any signature runs, one for each node."""
+    subject = AuditedGraph(context.model, context.meta, "cpu", chosen=context.signatures)
+    return [*{one.node: one for find in finders for one in find(subject)}.values()]
+
+
+def guarded(context: PassContext, found: Iterable[Fusion]) -> Model:
+    editors = {editor.function: editor for editor in edit.editors(context)}
+    for one in found:
+        editor = editors[one.graph.name]
+        node = editor.nodes[one.node.name]
+        unfused = editor.add(node, "unfused", node.copy())
+        kept = {"T": node.attr("T"), KEEP: encode_attr(True)}
+        editor.replace(node, node.copy("Identity", inputs=[unfused], controls=(), **kept))
+    return edit.apply(context, editors.values())
+
+
+def without_new_fusions(before: PassContext, after: PassContext) -> tuple[Model, Iterator[str]]:
+    """A rewrite's result, in which no fusion goes wrong that did not before, and notes."""
+    found = fusions(after, grouped_fusions, wrong_fusions)
+    old = fusions(before, grouped_fusions, wrong_fusions) if found else ()
+    known = {one.node.name for one in old}
+    new = [one for one in found if known.isdisjoint(_earlier_names(one.node))]
+    effects = [one.effect for one in new]
+    notes = (
+        f"kept {counted(effects.count(effect), 'node')} from being fused; otherwise {effect}"
+        for effect in dict.fromkeys(effects)
+    )
+    return guarded(after, new), notes
+
+
+def _earlier_names(node: Node) -> Iterator[str]:
+    """Inlining puts the name of the call before that of a node."""
+    parts = node.name.split("/")
+    return ("/".join(parts[start:]) for start in range(len(parts)))
