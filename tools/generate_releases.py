@@ -20,6 +20,7 @@ RELEASES = tuple(f"2.{minor}" for minor in range(8, 23))
 PLATFORMS = ("manylinux2010", "manylinux2014", "manylinux_2_27", "manylinux_2_28")
 
 _WRAPPERS = re.compile(r"tensorflow/.*/(gen_\w+|\w+_ops?_\w*wrapper)\.py")
+_STABLEHLO = re.compile(r"get(?:Current|Minimum)Version\(\) \{ return Version\((.*?)\)")
 _DOCSTRING = re.compile(r'r""".*?"""', re.DOTALL)
 _OP = re.compile(r'_apply_op_helper\(\s*"([\w>]+)"')
 _ATTRS = re.compile(r"^ +_attrs = (\(.*?\))\n +(?:_inputs_flat|_result) = ", re.DOTALL | re.M)
@@ -62,6 +63,14 @@ def ops_of(wheel: Path) -> dict[str, set[str]]:
     return ops
 
 
+def stablehlo_range(wheel: Path) -> list[list[int]]:
+    """The oldest and the newest version that the wheel's headers name, if they do."""
+    with zipfile.ZipFile(wheel) as archive:
+        names = (n for n in archive.namelist() if n.endswith("stablehlo/dialect/Version.h"))
+        found = {v for name in names for v in _STABLEHLO.findall(archive.read(name).decode())}
+    return sorted([*map(int, version.split(","))] for version in found)
+
+
 def gaps(releases: dict[str, dict[str, set[str]]]) -> dict[str, list[str]]:
     """For each `Op` and `Op.attribute` that only some releases have, the releases without it."""
     table = {}
@@ -81,7 +90,9 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     table = gaps({release: ops_of(wheel_of(release, folder)) for release in RELEASES})
     lines = ",\n".join(f'"{key}":"{" ".join(lacking)}"' for key, lacking in table.items())
-    TABLE.write_text(f'{{"releases":{json.dumps(RELEASES)},\n"lacking":{{\n{lines}\n}}}}\n')
+    ranges = {r: found for r in RELEASES if (found := stablehlo_range(wheel_of(r, folder)))}
+    start = f'{{"releases":{json.dumps(RELEASES)},\n"stablehlo":{json.dumps(ranges)},\n'
+    TABLE.write_text(f'{start}"lacking":{{\n{lines}\n}}}}\n')
     print(f"{TABLE.name}: {len(RELEASES)} releases, {len(table)} gaps")
 
 

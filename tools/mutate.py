@@ -64,7 +64,7 @@ class _Site(NamedTuple):
     function: Any
 
 
-class _Copy:
+class Copy:
     """A model's message, and the folder to which its other files were copied."""
 
     def __init__(self, proto: Any, folder: Path, outputs: Sequence[str], rng: random.Random):
@@ -120,7 +120,7 @@ def _earlier(site: _Site) -> list[Any]:
 # Each change says what it did. It raises IndexError where it finds nothing to choose from.
 
 
-def _op(copy: _Copy, site: _Site) -> str:
+def _op(copy: Copy, site: _Site) -> str:
     node = site.node
     new = copy.rng.choice([op for ops in _ALIKE if node.op in ops for op in ops if op != node.op])
     old_spec, spec = op_spec(node.op), op_spec(new)
@@ -137,7 +137,7 @@ def _op(copy: _Copy, site: _Site) -> str:
     return f"became {new}"
 
 
-def _attribute(copy: _Copy, site: _Site) -> str:
+def _attribute(copy: Copy, site: _Site) -> str:
     rng, node, spec = copy.rng, site.node, op_spec(site.node.op)
     defaults = spec.defaults if spec else {}
     key = rng.choice(sorted({*node.attr, *defaults} - {"_output_shapes", "value"}))
@@ -169,7 +169,7 @@ def _attribute(copy: _Copy, site: _Site) -> str:
     return f"{key} became {' '.join(str(value).split())}"
 
 
-def _stated_shape(copy: _Copy, site: _Site) -> str:
+def _stated_shape(copy: Copy, site: _Site) -> str:
     """TensorFlow believes the shapes that a node, or an argument of its function, states."""
     holders = {"it": site.node.attr}
     for index, arg in sorted(site.function.arg_attr.items()) if site.function else ():
@@ -186,14 +186,14 @@ def _stated_shape(copy: _Copy, site: _Site) -> str:
     return f"{what} gives axis {axis} of tensor {port} the size {dim.size}"
 
 
-def _swap(copy: _Copy, site: _Site) -> str:
+def _swap(copy: Copy, site: _Site) -> str:
     inputs, slots = site.node.input, _data(site.node)
     a, b = copy.rng.choice([(a, b) for a in slots for b in slots[:a] if inputs[a] != inputs[b]])
     inputs[a], inputs[b] = inputs[b], inputs[a]
     return f"inputs {b} and {a} were swapped"
 
 
-def _rewire(copy: _Copy, site: _Site) -> str:
+def _rewire(copy: Copy, site: _Site) -> str:
     """Read what a like node reads, or skip the producer. Either is likely to have the dtype."""
     node, slot = site.node, copy.rng.choice(_data(site.node))
     options = set()
@@ -207,7 +207,7 @@ def _rewire(copy: _Copy, site: _Site) -> str:
     return f"input {slot} became {node.input[slot]}"
 
 
-def _result(copy: _Copy, site: _Site) -> str:
+def _result(copy: Copy, site: _Site) -> str:
     """Return, from a function or a signature, what this node reads."""
     text = site.node.input[copy.rng.choice(_data(site.node))]
     if site.function:
@@ -220,18 +220,18 @@ def _result(copy: _Copy, site: _Site) -> str:
     return f"output {key} of {name} became its input {text}"
 
 
-def _drop_control(copy: _Copy, site: _Site) -> str:
+def _drop_control(copy: Copy, site: _Site) -> str:
     text = copy.rng.choice([text for text in site.node.input if text.startswith("^")])
     site.node.input.remove(text)
     return f"no longer waits for {text}"
 
 
-def _add_control(copy: _Copy, site: _Site) -> str:
+def _add_control(copy: Copy, site: _Site) -> str:
     site.node.input.append(f"^{copy.rng.choice(_earlier(site)).name}")
     return f"also waits for {site.node.input[-1]}"
 
 
-def _drop_effect(copy: _Copy, site: _Site) -> str:
+def _drop_effect(copy: Copy, site: _Site) -> str:
     """Nothing waits for the node any more, though it stays."""
     wait, function = f"^{site.node.name}", site.function
     exits = function.control_ret.items() if function else ()
@@ -246,7 +246,7 @@ def _drop_effect(copy: _Copy, site: _Site) -> str:
     return "is no longer waited for"
 
 
-def _double_effect(copy: _Copy, site: _Site) -> str:
+def _double_effect(copy: Copy, site: _Site) -> str:
     waiting = copy.rng.choice([node for node in site.nodes if f"^{site.node.name}" in node.input])
     twin = site.nodes.add()
     twin.CopyFrom(site.node)
@@ -264,7 +264,7 @@ def _changed_element(content: bytes, dtype: int, rng: random.Random) -> tuple[by
     return bytes(changed), index
 
 
-def _constant(copy: _Copy, site: _Site) -> str:
+def _constant(copy: Copy, site: _Site) -> str:
     rng = copy.rng
     tensor = rng.choice([a.tensor for a in site.node.attr.values() if a.HasField("tensor")])
     if content := tensor.tensor_content:
@@ -279,13 +279,13 @@ def _constant(copy: _Copy, site: _Site) -> str:
     return f"element {index} became {values[index]!r}"
 
 
-def _device(copy: _Copy, site: _Site) -> str:
+def _device(copy: Copy, site: _Site) -> str:
     devices = {node.device for node, _, _ in copy.sites} if site.node.device else set()
     site.node.device = copy.rng.choice(sorted(devices - {site.node.device}))
     return f"moved to '{site.node.device}'"
 
 
-def _weight(copy: _Copy) -> str:
+def _weight(copy: Copy) -> str:
     rng, prefix = copy.rng, copy.folder / "variables" / "variables"
     index = read_index(str(prefix))
     entries = index.entries.items() if index else ()
@@ -300,7 +300,7 @@ def _weight(copy: _Copy) -> str:
     return f"element {element} of {key} changed"
 
 
-def _asset(copy: _Copy) -> str:
+def _asset(copy: Copy) -> str:
     path = copy.rng.choice(sorted(p for p in copy.folder.glob("assets/*") if p.is_file()))
     lines = path.read_bytes().splitlines(keepends=True)
     line = copy.rng.choice(range(len(lines)))
@@ -311,7 +311,7 @@ def _asset(copy: _Copy) -> str:
 
 _ANY = ("",)
 # For each kind: how often it is chosen, how the ops that it changes start, and its changes.
-_NODE_KINDS: dict[str, tuple[int, tuple[str, ...], list[Callable[[_Copy, _Site], str]]]] = {
+_NODE_KINDS: dict[str, tuple[int, tuple[str, ...], list[Callable[[Copy, _Site], str]]]] = {
     "op": (4, _ANY, [_op]),
     "attribute": (3, _ANY, [_attribute, _attribute, _stated_shape]),
     "edge": (5, _ANY, [_swap, _rewire, _rewire, _result]),
@@ -324,7 +324,7 @@ _FILE_KINDS = {"weight": _weight, "asset": _asset}
 KINDS = (*_NODE_KINDS, *_FILE_KINDS)
 
 
-def _change(copy: _Copy) -> Mutation:
+def change_of(copy: Copy) -> Mutation:
     rng, odds = copy.rng, [_NODE_KINDS[k][0] if k in _NODE_KINDS else 1 for k in KINDS]
     for kind in rng.choices(KINDS, odds, k=100):
         for _ in range(20 if kind in _NODE_KINDS else 1):
@@ -342,7 +342,13 @@ def _change(copy: _Copy) -> Mutation:
     raise ValueError("the model has nothing to change")
 
 
-def mutate(model: Path, out: Path, seed: int, outputs: Sequence[str] = ()) -> Mutation:
+def mutate(
+    model: Path,
+    out: Path,
+    seed: int,
+    outputs: Sequence[str] = (),
+    change: Callable[[Copy], Mutation] = change_of,
+) -> Mutation:
     """`model` is a SavedModel's folder or a GraphDef. `outputs` tell which nodes are in use."""
     target = out
     if model.is_dir():
@@ -352,7 +358,7 @@ def mutate(model: Path, out: Path, seed: int, outputs: Sequence[str] = ()) -> Mu
             folder.chmod(0o755)
         model, target = min(model.glob("saved_model.pb*")), out / "saved_model.pb"
     proto, _ = parse_file(model)
-    mutation = _change(_Copy(proto, out, outputs, random.Random(seed)))
+    mutation = change(Copy(proto, out, outputs, random.Random(seed)))
     target.write_bytes(proto.SerializeToString(deterministic=True))
     return mutation
 

@@ -11,8 +11,10 @@ from graphpass.ir import ARG, Graph, MetaGraph, Model, Node, Ref
 from graphpass.ir.tensors import constant_values
 from graphpass.ops import Trait, describe, has, passed_input
 from graphpass.ops.calls import IMPLEMENTS
+from graphpass.schema import dtypes
+from graphpass.schema.families import VARIABLE_OPS
 
-Kind = Literal["write", "read", "python", "network", "opaque"]
+Kind = Literal["write", "read", "python", "network", "opaque", "abort"]
 
 _EFFECTS: dict[Kind, str] = {
     "write": "can write files outside its saver",
@@ -20,6 +22,7 @@ _EFFECTS: dict[Kind, str] = {
     "python": "can call Python",
     "network": "can use the network",
     "opaque": "can run a graph that is hidden in its data",
+    "abort": "can end the process that runs it",
 }
 _KINDS: dict[Trait, Kind] = {
     Trait.WRITES_FILES: "write",
@@ -30,7 +33,9 @@ _KINDS: dict[Trait, Kind] = {
 }
 _HAZARDOUS = reduce(or_, _KINDS)
 _SUFFIXERS = frozenset({"StringJoin", "ShardedFilename"})
-_VARIABLE_USES = frozenset({"ReadVariableOp", "AssignVariableOp", "VarIsInitializedOp"})
+_VARIABLE_USES = frozenset(
+    {"ReadVariableOp", "AssignVariableOp", "VarIsInitializedOp", "Assign", "IsVariableInitialized"}
+)
 
 # Where a path comes from: an asset, the saver's file name, or anything else.
 _Source = Literal["asset", "saver", "other"]
@@ -166,14 +171,14 @@ class _Scan:
             yield "other"
         elif node.op == ARG and node.name in graph.args:
             yield from self._arguments(graph, graph.args.index(node.name))
-        elif node.op == "VarHandleOp" and (values := self._assigned(graph, node)):
+        elif node.op in VARIABLE_OPS and (values := self._assigned(graph, node)):
             yield from ((graph, value) for value in values)
         elif node.op == "Pack" and node.inputs:
             yield from ((graph, part) for part in node.inputs)
         elif passed := passed_input(node, ref.port, Trait.COPY | Trait.RESHAPES):
             yield graph, passed
         elif node.inputs and (
-            node.op in ("PlaceholderWithDefault", "ReadVariableOp")
+            node.op in ("Assign", "PlaceholderWithDefault", "ReadVariableOp")
             or (suffixed and node.op in _SUFFIXERS)
         ):
             yield graph, node.inputs[0]
@@ -199,16 +204,26 @@ class _Scan:
         handles = [
             node
             for node in self.meta.nodes()
-            if node.op == "VarHandleOp" and (node.attr("shared_name") or node.name) == name
+            if node.op in VARIABLE_OPS and (node.attr("shared_name") or node.name) == name
         ]
-        users = [graph.nodes[user] for user in graph.consumers[handle.name]]
-        if len(handles) > 1 or any(user.op not in _VARIABLE_USES for user in users):
-            return []
-        return [ref for user in users if user.op == "AssignVariableOp" for ref in user.inputs[1:]]
+        # An Assign returns the reference again, and any other op that takes one may write it.
+        holders, values = [handle.name], list[Ref]()
+        for holder in holders:
+            for user in map(graph.nodes.__getitem__, dict.fromkeys(graph.consumers[holder])):
+                pairs = zip(user.inputs, user.input_dtypes(), strict=False)
+                is_held = any(ref.node == holder and dtypes.is_handle(t) for ref, t in pairs)
+                if user.spec is None or (is_held and user.op not in _VARIABLE_USES):
+                    return []
+                if is_held and has(user.op, Trait.ASSIGNS):
+                    values += user.inputs[1:]
+                    holders += [user.name] * (user.op == "Assign" and user.name not in holders)
+        return values if len(handles) == 1 else []
 
 
 def _kind_by_arguments(graph: Graph, node: Node) -> Kind | None:
-    """The hazard of an op that is harmless in its usual form."""
+    """The hazard of an op that no trait tells, mostly as it is harmless in its usual form."""
+    if node.op == "Abort":
+        return "abort"
     if node.op == "PrintV2":
         stream = node.attr("output_stream")
         return None if isinstance(stream, str) and not stream.startswith("file:") else "write"

@@ -170,7 +170,11 @@ def audit(
     passed_on: dict[str, Any] = {"output": output, "force": force, **given}
     passed_on |= {"timeout": timeout, "progress": progress}
     before = audited(sources, runs=False, raises=True)
-    return repair(cast(ModelSource, sources[0]), before, lambda new: audited([new]), **passed_on)
+
+    def again(new: ModelSource, must_load: bool) -> Audit:
+        return audited([new], runs=run or (must_load and bool(executing)))
+
+    return repair(cast(ModelSource, sources[0]), before, again, **passed_on)
 
 
 def _settings(config: OptionalPath, isolated: bool) -> Settings:

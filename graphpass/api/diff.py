@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from graphpass import steps
-from graphpass.api.load import ModelSource, load
+from graphpass.api.load import ModelSource, load_pair
 from graphpass.api.values import Names, OptionalPath, comma_separated
 from graphpass.diffing import Diff, diff_models
 from graphpass.errors import OptionError
@@ -27,7 +27,7 @@ def diff(
     """
     if output is None and (focus is not None or depth is not None):
         raise OptionError("--focus and --depth choose the view of a picture; add -o FILE")
-    old, new = (load(model, trust=trust, op_library=op_library) for model in (before, after))
+    old, new = load_pair(before, after, {"trust": trust, "op_library": op_library})
     chosen = None if tags is None else comma_separated(tags)
     steps.begin("comparing the models")
     if output is None:

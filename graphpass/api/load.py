@@ -4,9 +4,9 @@ import functools
 import importlib.util
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from graphpass import ir, steps
 from graphpass.analysis.selection import NO_SIGNATURE, lacks_signatures
@@ -14,9 +14,12 @@ from graphpass.api.model import Model, public
 from graphpass.api.options import Opening
 from graphpass.api.values import Names, comma_separated, repeated
 from graphpass.errors import GraphpassError, ModelError, OptionError
-from graphpass.io.read import read_model
+from graphpass.io.read import is_keras, read_model
 from graphpass.ir.validate import require_valid
 from graphpass.wording import printable
+
+if TYPE_CHECKING:
+    from graphpass.runtime.keras_keys import Keys
 
 _log = logging.getLogger(__name__)
 _P = ParamSpec("_P")
@@ -44,8 +47,41 @@ def load(model: ModelSource, *, trust: bool = False, op_library: Names = None) -
     return public(loaded)
 
 
-def read(model: ModelSource, *, trust: bool = False, op_library: Names = None) -> ir.Model:
-    """As `load`, but the graph may be broken."""
+def load_pair(
+    before: ModelSource, after: ModelSource, given: Mapping[str, Any]
+) -> tuple[Model, Model]:
+    """Two models to compare. A Keras file has no keys of its own, and gets those of the other."""
+    is_turned = is_keras(before) and not is_keras(after)
+    first = loaded(after if is_turned else before, given)
+    source = before if is_turned else after
+    if is_keras(source):
+        from graphpass.runtime.keras_keys import keys_of
+
+        meta = next((m for m in first.metagraphs if "serve" in m.tags), first.metagraphs[0])
+        exported = read(source, keys=keys_of(meta), **opening(given))
+        source = public(_with_only(exported, meta.signatures.keys()))
+    second = loaded(source, given)
+    return (second, first) if is_turned else (first, second)
+
+
+def _with_only(model: ir.Model, names: Set[str]) -> ir.Model:
+    """Keras adds a default signature to every export."""
+    from graphpass.edit.metagraph_def import with_records
+    from graphpass.edit.objects import drop_signature
+
+    def drop(proto: Any) -> None:
+        for name in own - names:
+            del proto.signature_def[name]
+            drop_signature(proto.object_graph_def, name)
+
+    own = model.metagraphs[0].signatures.keys()
+    return with_records(model, drop) if own & names and own - names else model
+
+
+def read(
+    model: ModelSource, *, trust: bool = False, op_library: Names = None, keys: "Keys | None" = None
+) -> ir.Model:
+    """As `load`, but the graph may be broken. `keys` are for the export of a Keras file."""
     libraries = tuple(map(_library, repeated(op_library or ())))
 
     def export(path: Path, suffix: str) -> Path:
@@ -54,7 +90,7 @@ def read(model: ModelSource, *, trust: bool = False, op_library: Names = None) -
 
         _log.info("exporting %s with Keras", printable(model))
         try:
-            return export_keras(path, suffix, libraries, trust=trust)
+            return export_keras(path, suffix, libraries, trust=trust, keys=keys)
         except ChildError as error:
             cause = printable(error)
             raise ModelError(f"{printable(path)} cannot be exported, as {cause}") from error

@@ -4,7 +4,7 @@ from typing import Unpack
 
 from graphpass.api import options
 from graphpass.api.keywords import Keywords, takes_keywords
-from graphpass.api.load import ModelSource, loaded
+from graphpass.api.load import ModelSource, load_pair
 from graphpass.api.typed import verify_options
 from graphpass.runtime import warm_up
 from graphpass.verification import Verification
@@ -36,5 +36,5 @@ def verify(
     from graphpass.verification.verifier import verify_models
 
     checks = verify_options(Keywords(VerifyKeywords, given))
-    old, new = (loaded(model, given) for model in (before, after))
+    old, new = load_pair(before, after, given)
     return verify_models(old, new, checks, given.get("progress"))

@@ -12,18 +12,22 @@ from graphpass.analysis.selection import housekeeping
 from graphpass.auditing.audited_cluster import AuditedCluster
 from graphpass.auditing.findings import Target
 from graphpass.auditing.hit import Hit, Severity, Stage
+from graphpass.auditing.object_graph import ObjectGraph, Obstacle, is_loaded_as_objects
 from graphpass.auditing.reach import Library, Reach, reach_from
 from graphpass.auditing.restored import Restored, restored_tensors
 from graphpass.devices.clusters import TpuCluster, cluster_of, tpu_clusters
 from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex, read_index
+from graphpass.io.checkpoint_objects import read_objects
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.marks import must_compile
 from graphpass.ir.validate import Fault, call_faults, wiring_faults
 from graphpass.schema.families import ENTER_OPS, VARIABLE_OPS, is_tpu_op
+from graphpass.schema.messages import Message
 
 if TYPE_CHECKING:
     from graphpass.analysis.frame_shapes import FrameShapes
+    from graphpass.analysis.shapes import Shapes
     from graphpass.auditing.collective_members import Member
     from graphpass.auditing.requirements import Same
     from graphpass.devices.topology import Topology
@@ -148,6 +152,12 @@ class AuditedGraph:
         return FrameShapes(self.meta)
 
     @cached_property
+    def imported(self) -> "list[Shapes]":
+        """The facts in each function that only `tf.saved_model.load` looks at, as it declares."""
+        names = self.meta.functions if self.model.kind == "savedmodel" else ()
+        return [self.shapes.top.inside("", n) for n in names if n not in self.anything.paths]
+
+    @cached_property
     def requirements(self) -> "list[tuple[Frame, Node, Same | str]]":
         """What the ops that can run require of shapes, where that is not seen to hold."""
         from graphpass.auditing.requirements import unmet
@@ -255,3 +265,17 @@ class AuditedGraph:
             return None if prefix is None else read_index(prefix, any_byte_order=True)
         except ModelError as error:
             return error
+
+    @cached_property
+    def stored_objects(self) -> Sequence[Message] | None:
+        index = self.checkpoint
+        return read_objects(index) if isinstance(index, CheckpointIndex) else None
+
+    @cached_property
+    def obstacles(self) -> list[Obstacle]:
+        """What keeps `tf.saved_model.load` from rebuilding the objects, if there are any."""
+        saved, index = self.meta.source.object_graph_def, self.checkpoint
+        if not is_loaded_as_objects(self.model) and not saved.nodes:
+            return []
+        index = index if isinstance(index, CheckpointIndex) else None
+        return ObjectGraph(self.meta, saved, index, self.stored_objects).obstacles()

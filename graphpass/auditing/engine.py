@@ -27,8 +27,8 @@ _MALFORMED = (
     *(RuntimeError, StopIteration, TypeError, ValueError),
 )
 # The counter that tracing appends to a name, which differs from one export to the next,
-# and a size at the end of a message.
-_SUFFIX = re.compile(r"_\d+(?![A-Za-z0-9])| \([\d,]+ bytes in all\)$")
+# and a size or a path at the end of a message.
+_SUFFIX = re.compile(r"_\d+(?![A-Za-z0-9])| \([\d,]+ bytes in all\)$|: the fixed path (?s:.*)")
 
 
 def examine(

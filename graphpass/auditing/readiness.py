@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from graphpass.analysis.flow import Frame, Tensor, origin
@@ -12,6 +12,7 @@ from graphpass.auditing.reach import Reach
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
+from graphpass.schema.families import CALL_OPS
 
 _Test: TypeAlias = Callable[[str], bool]
 _Key: TypeAlias = tuple[str, ...]
@@ -116,6 +117,15 @@ class Readiness:
             return "request"
         return "caller" if _is_among(node, self._by_anything) else "nothing"
 
+    def is_dropped(self, node: Node) -> bool:
+        """Whether loading has an op that prepares it, if that were only run."""
+        return resource_name(node) in self._named_by_loading
+
+    @cached_property
+    def _named_by_loading(self) -> set[_Key]:
+        found = (_resource(*place) for place in self.loading.runs(self.kind.prepares))
+        return {resource_name(node) for _, node in filter(None, found)}
+
     def is_refilled(self, node: Node) -> bool:
         return _is_among(node, self._by_requests)
 
@@ -133,7 +143,13 @@ class Readiness:
 
     def _prepared(self, reach: Reach) -> set[_Key]:
         """The empty key stands for a handle that is computed, and so may be any resource's."""
-        found = (_resource(frame, node) for frame, node in reach.runs(self.kind.prepares))
+        # A session inlines calls, and then drops what no result of theirs waits for.
+        awaited = cache(lambda graph: graph.upstream(graph.exits()))
+        found = (
+            _resource(frame, node)
+            for frame, node in reach.runs(self.kind.prepares)
+            if not (frame.call and frame.call.op in CALL_OPS) or node.name in awaited(frame.graph)
+        )
         return {
             () if _is_computed(node) and self.kind is not VARIABLE else resource_name(node)
             for _, node in filter(None, found)

@@ -10,6 +10,7 @@ from graphpass.auditing.hit import Hit, Severity
 
 FAMILIES = {
     "STR": "Structure",
+    "LDR": "Loader",
     "SAF": "Safety",
     "TGT": "Target",
     "RUN": "Runtime",
@@ -18,6 +19,7 @@ FAMILIES = {
     "SRV": "Serving",
     "EXE": "Execution",
 }
+REVIVE = "revive"
 EXPORT_AGAIN = "Export the model again, or undo the edit that broke it."
 
 

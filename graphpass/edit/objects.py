@@ -14,6 +14,7 @@ from graphpass.io.checkpoint_objects import read_objects, restored_keys
 from graphpass.ir import MetaGraph, Model, Ref, TensorInfo
 from graphpass.ir.attrs import encode_shape
 from graphpass.ir.edit import Names
+from graphpass.ir.objects import parameter_name, traces_of
 from graphpass.schema.messages import Message
 from graphpass.wording import listed, printable
 
@@ -61,9 +62,7 @@ def _by_checkpoint(model: Model) -> dict[tuple[str, str], int]:
 
 def functions_of(saved: Message, at: int) -> list[str]:
     """The traces of an object that is a function."""
-    node = saved.nodes[at]
-    bare = node.bare_concrete_function.concrete_function_name
-    return [bare] if bare else list(node.function.concrete_functions)
+    return traces_of(saved.nodes[at])
 
 
 def _child(node: Message, name: str) -> int | None:
@@ -72,13 +71,13 @@ def _child(node: Message, name: str) -> int | None:
 
 def add_object(saved: Message, parent: int | None = None, name: str = "") -> int:
     """A plain object, to be given a kind."""
-    _make_plain(saved.nodes.add())
+    make_plain(saved.nodes.add())
     if parent is not None:
         saved.nodes[parent].children.add(node_id=len(saved.nodes) - 1, local_name=name)
     return len(saved.nodes) - 1
 
 
-def _make_plain(node: Message, identifier: str = "_generic_user_object") -> None:
+def make_plain(node: Message, identifier: str = "_generic_user_object") -> None:
     node.Clear()
     node.user_object.identifier = identifier
     node.user_object.version.producer = node.user_object.version.min_consumer = 1
@@ -86,7 +85,7 @@ def _make_plain(node: Message, identifier: str = "_generic_user_object") -> None
 
 def _signatures(saved: Message) -> int:
     if (at := _child(saved.nodes[0], "signatures")) is None:
-        _make_plain(saved.nodes[at := add_object(saved, 0, "signatures")], "signature_map")
+        make_plain(saved.nodes[at := add_object(saved, 0, "signatures")], "signature_map")
     return at
 
 
@@ -98,7 +97,7 @@ def drop_signature(saved: Message, name: str) -> None:
     del holder.children[[child.local_name for child in holder.children].index(name)]
     if not any(child.node_id == at for node in saved.nodes for child in node.children):
         names = functions_of(saved, at)
-        _make_plain(saved.nodes[at])
+        make_plain(saved.nodes[at])
         held = {one for other in range(len(saved.nodes)) for one in functions_of(saved, other)}
         for function in (function for function in names if function not in held):
             saved.concrete_functions.pop(function, None)
@@ -114,7 +113,7 @@ def in_call_order(keys: Sequence[str]) -> list[str]:
 
     Python takes each as a keyword (core/function/polymorphism/function_type.py).
     """
-    names = {key: _parameter(key) for key in keys}
+    names = {key: parameter_name(key) for key in keys}
     for key, name in names.items():
         alike = [other for other in names if names[other] == name]
         if len(alike) > 1 or keyword.iskeyword(name) or name == "self":
@@ -124,11 +123,6 @@ def in_call_order(keys: Sequence[str]) -> list[str]:
                 "argument there; choose another key"
             )
     return sorted(keys, key=names.__getitem__)
-
-
-def _parameter(key: str) -> str:
-    plain = "".join(letter if letter.isalnum() else "_" for letter in key)
-    return plain if plain[:1].isalpha() else f"arg_{plain}"
 
 
 def set_function(
@@ -153,7 +147,7 @@ def set_function(
     keywords = spec.values.add(key="kwonlyargs").value.list_value
     keywords.SetInParent()
     for key in inputs:
-        keywords.values.add(string_value=_parameter(key))
+        keywords.values.add(string_value=parameter_name(key))
     spec.values.add(key="kwonlydefaults").value.none_value.SetInParent()
     spec.values.add(key="annotations").value.dict_value.SetInParent()
 

@@ -17,6 +17,7 @@ from graphpass.wording import printable
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_BYTES = 48
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # Three bytes spell at most 64.
 _MOST_SNAPPY_GROWTH = 22
 # BundleHeaderProto.Endianness

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
-from graphpass.io.checkpoint import CheckpointIndex
-from graphpass.io.tensor_data import OBJECT_GRAPH_KEY, read_tensor
+from graphpass.io.checkpoint import OBJECT_GRAPH_KEY, CheckpointIndex
+from graphpass.io.varint import read_varints
 from graphpass.ir.objects import object_paths, unordered_lists
 from graphpass.schema.messages import Message, message_class
 
@@ -19,11 +19,21 @@ def parse_objects(content: bytes) -> Sequence[Message] | None:
 
 
 def read_objects(index: CheckpointIndex | None) -> Sequence[Message] | None:
-    if index is None or OBJECT_GRAPH_KEY not in index.entries:
+    """None if there are none, or they are damaged. Unlike `read_tensor`, this loads no NumPy."""
+    if index is None or (entry := index.entries.get(OBJECT_GRAPH_KEY)) is None:
         return None
-    tensor = read_tensor(index, OBJECT_GRAPH_KEY)
-    content = tensor.item() if tensor is not None and tensor.size == 1 else None
-    return parse_objects(content) if isinstance(content, bytes) else None
+    try:
+        path = index.shard(entry.shard_id)
+        if not 0 <= entry.offset <= entry.offset + entry.size <= path.stat().st_size:
+            return None
+        with path.open("rb") as shard:
+            shard.seek(entry.offset)
+            content = shard.read(entry.size)
+        # One string: its length, a checksum of that, and its bytes.
+        (length,), at = read_varints(content, 0, 1)
+    except (OSError, IndexError, DecodeError):
+        return None
+    return parse_objects(content[at + 4 :]) if at + 4 + length == len(content) else None
 
 
 def spelled_out(objects: Sequence[Message]) -> list[object]:
@@ -65,10 +75,19 @@ def matched_objects(saved: Sequence[Message], stored: Sequence[Message]) -> dict
     found = {0: 0} if saved and stored else {}
     pending = list(found)
     for at in pending:
+        if not (theirs := stored[found[at]].children):
+            continue
         children = {child.local_name: child.node_id for child in saved[at].children}
-        for child in stored[found[at]].children:
+        for child in theirs:
             own = children.get(child.local_name, 0)
             if own not in found and 0 <= own < len(saved) and 0 <= child.node_id < len(stored):
                 found[own] = child.node_id
                 pending.append(own)
+    for at in (at for at in pending if saved[at].slot_variables):
+        slots = stored[found[at]].slot_variables
+        known = {(s.original_variable_node_id, s.slot_name): s.slot_variable_node_id for s in slots}
+        for slot in saved[at].slot_variables:
+            other = known.get((found.get(slot.original_variable_node_id), slot.slot_name), -1)
+            if 0 <= slot.slot_variable_node_id < len(saved) and 0 <= other < len(stored):
+                found.setdefault(slot.slot_variable_node_id, other)
     return found

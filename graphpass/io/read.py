@@ -110,6 +110,13 @@ def _holds_a_model(path: Path) -> bool:
     return any(file.suffix in (".pb", ".pbtxt", ".meta", ".keras", ".h5") for file in files)
 
 
+def is_keras(source: object) -> bool:
+    """Whether it is the path of a Keras file or folder."""
+    with contextlib.suppress(OSError, ValueError):
+        return isinstance(source, str | os.PathLike) and _keras_suffix(Path(source)) is not None
+    return False
+
+
 def _keras_suffix(path: Path) -> str | None:
     """The suffix by which Keras knows the format of a file; empty for an unpacked model."""
     if path.is_dir():

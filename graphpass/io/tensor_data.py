@@ -7,6 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphpass.errors import ModelError
+from graphpass.io.checkpoint import OBJECT_GRAPH_KEY as OBJECT_GRAPH_KEY
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.checksum import masked_crc
 from graphpass.io.varint import read_varints
@@ -19,7 +20,6 @@ from graphpass.wording import printable
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _CHUNK = 2**22
 _PLAIN = dtypes.FLOATS | dtypes.INTEGERS | {dtypes.BOOL, dtypes.COMPLEX64, dtypes.COMPLEX128}

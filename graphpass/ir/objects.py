@@ -9,6 +9,18 @@ OF_RESOURCES = ("_create_resource", "_initialize", "_destroy_resource")
 UNORDERED_LISTS = ("_all_variables", "_misc_assets")
 
 
+def traces_of(saved: Message) -> list[str]:
+    """The functions of the library that an object stands for; none unless it is a function."""
+    bare = saved.bare_concrete_function.concrete_function_name
+    return [bare] if bare else list(saved.function.concrete_functions)
+
+
+def parameter_name(key: str) -> str:
+    """The keyword by which Python takes an input (core/function/polymorphism/function_type.py)."""
+    plain = "".join(letter if letter.isalnum() else "_" for letter in key)
+    return plain if plain[:1].isalpha() else f"arg_{plain}"
+
+
 def unordered_lists(objects: Sequence[Message]) -> set[int]:
     return {
         c.node_id for root in objects[:1] for c in root.children if c.local_name in UNORDERED_LISTS

@@ -139,7 +139,7 @@ class Objects:
 
     def _variable(self, at: int, variable: Message, key: str | None) -> int:
         resources, shape = self.loaded.resources, decode_shape(variable.shape)
-        name = ("object", self.paths.get(at, at))
+        name = ("object", key if key and ".OPTIMIZER_SLOT/" in key else self.paths.get(at, at))
         handle = resources.handle(name, (variable.dtype, shape), shape=shape)
         resources.types[handle] = variable.dtype
         if key:

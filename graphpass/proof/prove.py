@@ -9,6 +9,7 @@ from typing import NamedTuple
 from graphpass.analysis import startup
 from graphpass.analysis.checks import carried_bodies
 from graphpass.auditing.engine import introduced_errors, wiring_errors
+from graphpass.auditing.object_graph import ObjectGraph
 from graphpass.devices.clusters import uses_tpu
 from graphpass.errors import ModelError, NotApplicableError
 from graphpass.ir import MetaGraph, Model, Signature
@@ -214,6 +215,11 @@ def _offer_functions(
         if theirs is None:
             lost.append(path)
             continue
+        if len(ours) > len(theirs):
+            # A trace that kept BEFORE from loading can have had no caller.
+            refused = ObjectGraph(before.program.meta, before.saved).obstacles()
+            gone = {one.function for one in refused} - after.saved.concrete_functions.keys()
+            ours = [one for one in ours if one.function not in gone]
         if [one[1:] for one in ours] != [one[1:] for one in theirs]:
             found.add([Difference("interface", "it takes or gives something else", (path,))])
         for index, (old, new) in enumerate(

@@ -31,10 +31,10 @@ def sarif_log(audit: Audit, version: str) -> dict[str, Any]:
         identity = json.dumps([uri, finding.tags, mark_of(finding, finding.places[0])])
         seen[identity] += 1
         digest = hashlib.sha256(f"{identity}{seen[identity]}".encode()).hexdigest()
-        results.append(
-            _result(finding, uri)
-            | {"ruleIndex": indices[finding.code], "partialFingerprints": {"graphpass/v1": digest}}
-        )
+        # GitHub tells alerts apart by the second key alone.
+        prints = {"graphpass/v1": digest, "primaryLocationLineHash": f"{digest[:16]}:1"}
+        keys = {"ruleIndex": indices[finding.code], "partialFingerprints": prints}
+        results.append(_result(finding, uri) | keys)
     failures = [{"level": "error", "message": _message(m.error)} for m in audit.unreadable]
     driver = {"name": "graphpass", "version": version, "rules": list(map(_descriptor, RULES))}
     invocation = {"executionSuccessful": not failures, "toolExecutionNotifications": failures}

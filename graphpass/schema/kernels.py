@@ -6,9 +6,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-__all__ = ["Device", "bridge_rejects", "constant_inputs", "kernel_constraints"]
+from graphpass.schema import dtypes
+
+__all__ = ["Device", "bridge_rejects", "casts", "constant_inputs", "kernel_constraints"]
 
 Device = Literal["TPU", "CPU", "GPU", "XLA_CPU"]
+
+_WHOLE = dtypes.INTEGERS | {*map(dtypes.named, ("qint8", "quint8", "qint16", "quint16", "qint32"))}
+_NUMBERS = _WHOLE | dtypes.FLOATS | {dtypes.BOOL, dtypes.COMPLEX64, dtypes.COMPLEX128}
+_NIBBLES = frozenset(map(dtypes.named, ("int4", "uint4")))
+_FLOAT8 = frozenset(map(dtypes.named, ("float8_e5m2", "float8_e4m3fn")))
+# Cast is registered for any types, and has code for these sources and results (cast_op.cc).
+_CASTS = (
+    (_NUMBERS | _FLOAT8, _NUMBERS),
+    (dtypes.FLOATS | _FLOAT8, _FLOAT8),
+    (_WHOLE | _NIBBLES, _WHOLE | _NIBBLES),
+)
 
 
 @cache
@@ -26,6 +39,13 @@ def kernel_constraints(device: Device, op: str) -> tuple[Mapping[str, frozenset[
 def constant_inputs(op: str) -> frozenset[str]:
     """The names of the input arguments whose values XLA must know when it compiles the op."""
     return frozenset(_table("constant_inputs").get(op, ()))
+
+
+def casts(source: int, result: int, *, compiled: bool) -> bool:
+    """Whether Cast takes this pair of dtypes. XLA converts between any numbers."""
+    if compiled:
+        return source == result or {source, result}.isdisjoint((dtypes.RESOURCE, dtypes.VARIANT))
+    return source == result or any(source in taken and result in given for taken, given in _CASTS)
 
 
 def bridge_rejects(op: str) -> bool:

@@ -19,6 +19,11 @@ def releases_lacking(op: str, attr: str = "") -> tuple[str, ...]:
     return tuple(_table()["lacking"].get(f"{op}.{attr}" if attr else op, "").split())
 
 
+def stablehlo_versions(release: str) -> list[tuple[int, ...]]:
+    """The oldest and the newest that a release reads; none if it does not say."""
+    return [tuple(version) for version in _table()["stablehlo"].get(release, ())]
+
+
 @cache
 def _table() -> dict[str, Any]:
     table: dict[str, Any] = json.loads((Path(__file__).parent / "data/releases.json").read_bytes())

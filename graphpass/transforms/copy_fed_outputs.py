@@ -1,10 +1,11 @@
 """The `copy-fed-outputs` pass."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def
-from graphpass.ir import Ref
+from graphpass.ir import Model, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
@@ -19,18 +20,23 @@ def copy_fed_outputs(context: PassContext) -> Outcome:
 
     The signature keeps its keys, and names the new tensor.
     """
-    meta, graph = context.meta, context.meta.graph
     both = {s.name: [ref for ref in s.fetched if ref in s.fed] for s in context.chosen if s.name}
+    if not (refs := dict.fromkeys(ref for refs in both.values() for ref in refs)):
+        return Outcome(context.model, "no signature fetches a tensor that it feeds")
+    return Outcome(with_outputs_copied(context.model, both), f"copied {listed(map(str, refs))}")
+
+
+def with_outputs_copied(model: Model, outputs: Mapping[str, Sequence[Ref]]) -> Model:
+    """Each named signature fetches an Identity of these tensors in their place."""
+    meta, graph = model.metagraphs[0], model.metagraphs[0].graph
     builder = Builder(Names(graph.nodes))
     copies = {
         ref: builder.add("Identity", ref, name=f"{ref.node}/copy", T=dtypes.base(graph.dtype(ref)))
-        for ref in dict.fromkeys(ref for refs in both.values() for ref in refs)
+        for ref in dict.fromkeys(ref for refs in outputs.values() for ref in refs)
     }
-    if not copies:
-        return Outcome(context.model, "no signature fetches a tensor that it feeds")
 
     def rename(proto: Message) -> None:
-        for name, refs in both.items():
+        for name, refs in outputs.items():
             infos = list(proto.signature_def[name].outputs.values())
             for info in infos:
                 infos += info.composite_tensor.components
@@ -42,5 +48,4 @@ def copy_fed_outputs(context: PassContext) -> Outcome:
                         setattr(holder, field, str(copies[ref]))
 
     new = meta.with_graphs([graph.with_nodes([*graph.nodes.values(), *builder.nodes])])
-    model = with_metagraph_def(replace(context.model, metagraphs=(new,)), rename)
-    return Outcome(model, f"copied {listed(map(str, copies))}")
+    return with_metagraph_def(replace(model, metagraphs=(new,)), rename)

@@ -1,13 +1,13 @@
-"""Load one model as TF Serving does, and send each signature requests. This is `audit --run`."""
+"""Load one model under each loader, and send each signature requests. This is `audit --run`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from graphpass.analysis.selection import select_signatures
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, Severity, Stage
 from graphpass.errors import GraphpassError
-from graphpass.runtime import Cause, ChildError
+from graphpass.runtime import Cause, ChildError, Loader
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.judging.weakness import nan_outputs
@@ -15,6 +15,7 @@ from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running.search import find_trials
 from graphpass.verification.running.subject import (
     Loaded,
+    SelectedModel,
     loaded,
     require_harmless,
     runnable,
@@ -37,17 +38,36 @@ def serving_failures(audited: AuditedGraph, options: VerifyOptions) -> list[tupl
         subject = replace(subject, initializers=())
     if not options.trust:
         require_harmless(subject)
-    makers = given.makers(meta, subject.entries.values(), options)
+    makers = list(given.makers(meta, subject.entries.values(), options))
     subject = subject if audited.target == "cpu" else runnable(subject)
+    found = _failures(subject, "v1", makers, options)
+    # Where a session fails too, Python's loader would mostly say the same again.
+    if "v2" in subject.loaders and all(hit.severity == "warning" for _, hit in found):
+        known = {hit.message for _, hit in found}
+        found += (
+            (
+                stage,
+                hit._replace(
+                    message=f"with tf.saved_model.load, {hit.message}", severity="warning"
+                ),
+            )
+            for stage, hit in _failures(subject, "v2", makers, options)
+            if hit.message.partition(":")[0] not in {text.partition(":")[0] for text in known}
+        )
+    return found
+
+
+def _failures(
+    subject: SelectedModel, loader: Loader, makers: Iterable[FeedMaker], options: VerifyOptions
+) -> list[tuple[Stage, Hit]]:
     try:
-        with loaded(subject, "v1", options.timeout) as server:
+        with loaded(subject, loader, options.timeout) as server:
             own = (replace(maker, meta=subject.meta) for maker in makers)
-            hits = [hit for maker in own for hit in _requests(server, maker, options)]
+            return [("request", hit) for maker in own for hit in _requests(server, maker, options)]
     except ChildError as error:
         if error.cause is Cause.NOT_STARTED:
-            raise GraphpassError(f"{model.label} was not run: {error}") from error
+            raise GraphpassError(f"{subject.model.label} was not run: {error}") from error
         return [("load", Hit(f"loading fails: {error}", node=error.node or ""))]
-    return [("request", hit) for hit in hits]
 
 
 def _requests(server: Loaded, maker: FeedMaker, options: VerifyOptions) -> Iterator[Hit]:

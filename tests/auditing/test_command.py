@@ -171,6 +171,17 @@ def test_sarif_fits_its_schema(project):
     assert (location["uri"], reads["occurrenceCount"]) == ("my%20model%231.pbtxt", 2)
 
 
+def test_github_can_tell_alerts_apart(project):
+    (project / "m.pbtxt").write_text(PLACEHOLDER + READ % "a" + 'node { name: "b" op: "Abort" }')
+
+    def hashes():
+        (sarif,) = json.loads(run("audit", "m.pbtxt", "--format", "sarif").stdout)["runs"]
+        return [one["partialFingerprints"]["primaryLocationLineHash"] for one in sarif["results"]]
+
+    assert len(set(first := hashes())) == len(first) > 1
+    assert hashes() == first
+
+
 def test_model_text_stays_text(project):
     name = "it's; here.pbtxt"
     (project / name).write_text(PLACEHOLDER + READ % r"\033[2J")

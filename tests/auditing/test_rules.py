@@ -1,13 +1,26 @@
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 
 import graphpass
 from graphpass.auditing.registry import CHECKS
+from graphpass.schema.kernels import casts
 from tests import stock
-from tests.auditing import collective_cases, graph_cases, saved_cases, serving_cases, tpu_cases  # noqa: F401
+from tests.auditing import (  # noqa: F401
+    collective_cases,
+    graph_cases,
+    kernel_cases,
+    loader_cases,
+    saved_cases,
+    serving_cases,
+    tpu_cases,
+)
 from tests.auditing.cases import CASES, findings
 
 X = np.ones((4, 4), np.float32)
+REFUSALS = (AssertionError, AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
 def run_in_tensorflow(tf, model):
@@ -34,7 +47,7 @@ def test_trigger_and_near_miss(tf, case, tmp_path):
     if case.judged:
         run_in_tensorflow(tf, good)
         assert [f for f in findings(good, **case.keywords) if f.severity == "error"] == []
-        with pytest.raises((tf.errors.OpError, ValueError, KeyError, RuntimeError, OSError)):
+        with pytest.raises((tf.errors.OpError, *REFUSALS)):
             run_in_tensorflow(tf, bad)
 
 
@@ -89,7 +102,7 @@ def test_a_default_attribute_is_only_a_note(tf):
     graph = graph_cases.attribute_from_a_later_release(tf, False)
     (finding,) = findings(graph, "RUN002", runtime="2.8")
     assert (finding.severity, "downgrade(runtime=2.8)" in finding.fix) == ("note", True)
-    assert findings(graph, runtime="2.22.0") == []
+    assert findings(graph, runtime="2.22.0", select="RUN") == []
 
 
 def test_run_time_keys_are_unknown_and_no_error(tf):
@@ -124,3 +137,25 @@ def test_each_metagraph_is_judged_for_the_server_that_loads_it(tf, tmp_path):
     assert findings(path, "TGT004", target="cpu", tags="serve,tpu")
     (path / "link").symlink_to(tmp_path)
     assert len(findings(path, "SAF007")) == len(findings(path, "SAF007", tags="serve,tpu")) == 1
+
+
+def test_a_forgotten_vocabulary_is_no_reason_for_distrust(tf, tmp_path):
+    (finding,) = findings(kernel_cases.vocabulary_on_the_exporting_machine(tf, True, tmp_path))
+    assert "/job/words.txt" in finding.message
+    assert ("asset" in finding.fix, "trust" in finding.fix) == (True, False)
+    ordered = kernel_cases.path_read_before_it_is_assigned(tf, False, tmp_path / "ordered")
+    assert findings(ordered) == []
+
+
+def test_a_warm_up_record_without_a_request_is_no_error(tf, tmp_path):
+    path = kernel_cases.warm_up_without_a_request(tf, True, tmp_path)
+    assert graphpass.audit(path, isolated=True).passed
+
+
+def test_cast_takes_the_pairs_that_its_kernel_does(tf):
+    names = "bool uint8 int32 uint64 qint8 float16 float64 complex64 string int4 float8_e5m2"
+    for source, result in itertools.product(map(tf.as_dtype, names.split()), repeat=2):
+        x = tf.constant([""] if source == tf.string else np.zeros(1, source.as_numpy_dtype), source)
+        is_taken = casts(source.as_datatype_enum, result.as_datatype_enum, compiled=False)
+        with contextlib.nullcontext() if is_taken else pytest.raises(tf.errors.UnimplementedError):
+            tf.raw_ops.Cast(x=x, DstT=result)

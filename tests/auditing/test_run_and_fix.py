@@ -11,7 +11,7 @@ from tests import stock
 from tests.auditing import graph_cases, saved_cases
 from tests.auditing import serving_cases as cases
 from tests.auditing.cases import findings, plain
-from tools.judge_audit import judge_audit
+from tools.judge_audit.__main__ import judge_audit
 
 
 def command(*words):
@@ -104,6 +104,6 @@ def test_unused_weights_give_their_bytes_and_a_baseline_ignores_those(tf, tmp_pa
 
 @pytest.mark.long
 def test_the_static_rules_catch_the_mutants_that_fail():
-    counts = judge_audit(["--only", "dense.itself", "--mutants", "30"])
-    assert counts["mutants fail, caught"] >= 5 * max(1, counts["mutants fail, missed"])
-    assert counts["mutants run"] > 0
+    counts = judge_audit(["--only", "text", "--failing", "25"])
+    assert counts["fail, found"] >= 22
+    assert counts["answer"] > 0

@@ -13,40 +13,40 @@ ROWS = tf.TensorSpec([None, 4], name="x")
 v1 = tf.compat.v1
 
 
-def _normal(*shape: int, seed: int = 0) -> Any:
+def normal(*shape: int, seed: int = 0) -> Any:
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32) / 2
 
 
-def _function(body: Callable[..., Any], *specs: Any) -> Any:
+def function(body: Callable[..., Any], *specs: Any) -> Any:
     return tf.function(body, input_signature=specs, autograph=False)
 
 
 def dense(path: Path) -> None:
     root = tf.Module()
-    root.w, root.u = tf.Variable(_normal(4, 4)), tf.Variable(_normal(4, 4, seed=1))
+    root.w, root.u = tf.Variable(normal(4, 4)), tf.Variable(normal(4, 4, seed=1))
 
     def serve(x: Any) -> Any:
-        hidden = tf.nn.leaky_relu(x @ root.w + _normal(4))
+        hidden = tf.nn.leaky_relu(x @ root.w + normal(4))
         return {"y": tf.nn.softmax(hidden @ root.u - x), "hidden": hidden}
 
-    tf.saved_model.save(root, str(path), _function(serve, ROWS))
+    tf.saved_model.save(root, str(path), function(serve, ROWS))
 
 
 def reducing(path: Path) -> None:
     root = tf.Module()
-    root.w = tf.Variable(_normal(4, 4))
+    root.w = tf.Variable(normal(4, 4))
 
     def serve(x: Any) -> Any:
         hidden = tf.tanh(x @ root.w)
-        centred = (hidden - tf.reduce_mean(hidden, 0)) @ _normal(4, 2)
+        centred = (hidden - tf.reduce_mean(hidden, 0)) @ normal(4, 2)
         return {"y": centred, "top": tf.reduce_max(hidden, 0), "sum": tf.reduce_sum(hidden)}
 
-    tf.saved_model.save(root, str(path), _function(serve, ROWS))
+    tf.saved_model.save(root, str(path), function(serve, ROWS))
 
 
 def stateful(path: Path) -> None:
     root = tf.Module()
-    root.w, root.total = tf.Variable(_normal(4, 4)), tf.Variable(_normal(4))
+    root.w, root.total = tf.Variable(normal(4, 4)), tf.Variable(normal(4))
 
     def step(x: Any) -> Any:
         old = root.total.read_value()
@@ -56,14 +56,14 @@ def stateful(path: Path) -> None:
             noise = tf.random.uniform([4], seed=1)
         return {"old": old, "new": root.total * 2 + noise}
 
-    root.set = _function(lambda x: root.w.assign(x), tf.TensorSpec([4, 4], name="x"))
-    peek = _function(lambda x: {"y": x @ root.w + root.total}, ROWS)
-    tf.saved_model.save(root, str(path), {"step": _function(step, ROWS), "peek": peek})
+    root.set = function(lambda x: root.w.assign(x), tf.TensorSpec([4, 4], name="x"))
+    peek = function(lambda x: {"y": x @ root.w + root.total}, ROWS)
+    tf.saved_model.save(root, str(path), {"step": function(step, ROWS), "peek": peek})
 
 
 def looping(path: Path) -> None:
     root = tf.Module()
-    root.w, root.steps = tf.Variable(_normal(4, 4)), tf.Variable(0.0)
+    root.w, root.steps = tf.Variable(normal(4, 4)), tf.Variable(0.0)
 
     def step(i: Any, h: Any) -> Any:
         root.steps.assign_add(1.0)
@@ -71,9 +71,9 @@ def looping(path: Path) -> None:
 
     def serve(x: Any) -> Any:
         _, h = tf.while_loop(lambda i, h: i < 3, step, (0, x))
-        return {"y": h @ _normal(4, 2), "steps": root.steps + 0}
+        return {"y": h @ normal(4, 2), "steps": root.steps + 0}
 
-    tf.saved_model.save(root, str(path), _function(serve, ROWS))
+    tf.saved_model.save(root, str(path), function(serve, ROWS))
 
 
 def tables(path: Path) -> None:
@@ -82,16 +82,14 @@ def tables(path: Path) -> None:
     columns = tf.string, lookup.TextFileIndex.WHOLE_LINE, tf.int64, lookup.TextFileIndex.LINE_NUMBER
     root.ids = lookup.StaticHashTable(lookup.TextFileInitializer(str(words), *columns), 7)
     root.seen = lookup.experimental.MutableHashTable(tf.string, tf.float32, 0.0)
-    root.rows = tf.Variable(_normal(8, 4))
+    root.rows = tf.Variable(normal(8, 4))
 
     def serve(words: Any) -> Any:
         seen = root.seen.lookup(words)
         root.seen.insert(words, seen + 1)
-        return {"y": tf.gather(root.rows, root.ids.lookup(words)) @ _normal(4, 2), "seen": seen}
+        return {"y": tf.gather(root.rows, root.ids.lookup(words)) @ normal(4, 2), "seen": seen}
 
-    tf.saved_model.save(
-        root, str(path), _function(serve, tf.TensorSpec([None], tf.string, "words"))
-    )
+    tf.saved_model.save(root, str(path), function(serve, tf.TensorSpec([None], tf.string, "words")))
 
 
 def tf1(path: Path) -> None:
@@ -99,7 +97,7 @@ def tf1(path: Path) -> None:
     with tf.Graph().as_default(), v1.Session() as session:
         v1.disable_control_flow_v2()
         x = v1.placeholder(tf.float32, [None, 4], "x")
-        w, count = (v1.Variable(value, use_resource=False) for value in (_normal(4, 4), 0.0))
+        w, count = (v1.Variable(value, use_resource=False) for value in (normal(4, 4), 0.0))
         h = tf.tanh(x @ w)
         h = v1.cond(tf.reduce_sum(x) > 0, lambda: h * 2, lambda: h - 1)
         _, h = v1.while_loop(lambda i, h: i < 2, lambda i, h: (i + 1, h * 0.5 + 1), (0, h))

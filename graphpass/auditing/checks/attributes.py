@@ -1,9 +1,11 @@
 """Structure: attributes and constants that do not fit their op."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from graphpass.auditing.attribute_limits import LIMITS, container_faults
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.rule import EXPORT_AGAIN, rule
@@ -13,8 +15,10 @@ from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.schema.ops import op_defs
-from graphpass.schema.releases import releases_lacking
+from graphpass.schema.releases import releases, releases_lacking
 
+# tf.version.GRAPH_DEF_VERSION, in the newest of the releases.
+_GRAPH_VERSION = 2474
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 _SIZED = dtypes.FLOATS | dtypes.INTEGERS | {dtypes.BOOL, dtypes.COMPLEX64, dtypes.COMPLEX128}
 
@@ -62,6 +66,29 @@ def bad_attribute(subject: AuditedGraph) -> Iterator[Hit]:
                 yield at(graph, node, message, subject.gravity(graph.name))
 
 
+@rule("STR030", "error", EXPORT_AGAIN)
+def refused_attribute(subject: AuditedGraph) -> Iterator[Hit]:
+    """An attribute has a value that the op's definition allows, and that no kernel takes.
+
+    Examples are a stride of 0, an equation that does not fit its operands, and a regular expression
+    with a look-ahead. It is a warning at a node that nothing runs.
+    """
+    for op in subject.by_op:
+        limits = LIMITS.get(op, container_faults if _is_in_container(op) else None)
+        if limits is None:
+            continue
+        faults: dict[object, list[str]] = {}
+        for graph, node in subject.by_op[op]:
+            if node.kind not in faults:
+                faults[node.kind] = []
+                # STR008 reports one of the wrong kind.
+                with contextlib.suppress(AttributeError, TypeError):
+                    faults[node.kind] += limits(node)
+            for fault in faults[node.kind]:
+                is_run = graph.name in subject.running.paths or node.name in subject.running.names
+                yield at(graph, node, f"in {op}, {fault}", None if is_run else "warning")
+
+
 @rule("STR009", "error", "Export the model again with its weights.")
 def bad_constant(subject: AuditedGraph) -> Iterator[Hit]:
     """A constant's content does not fit its dtype and shape.
@@ -77,9 +104,14 @@ def bad_constant(subject: AuditedGraph) -> Iterator[Hit]:
 def retired_op(subject: AuditedGraph) -> Iterator[Hit]:
     """An op was retired at or before the GraphDef version that the model declares.
 
-    TensorFlow runs such an op only in graphs that are older than its retirement.
+    TensorFlow runs such an op only in graphs that are older than its retirement. It also refuses a
+    graph that asks for a newer reader.
     """
-    producer = subject.meta.graph_source.versions.producer
+    versions = subject.meta.graph_source.versions
+    producer = versions.producer
+    if versions.min_consumer > _GRAPH_VERSION or _GRAPH_VERSION in versions.bad_consumers:
+        fix = "Serve it with the TensorFlow that exported it."
+        yield Hit(f"the graph refuses TensorFlow {releases()[-1]} as its reader", fix=fix)
     for op, places in subject.by_op.items():
         definition = op_defs().get(op)
         if definition is not None and 0 < definition.deprecation.version <= producer:
@@ -103,6 +135,11 @@ def _declared(op: str) -> dict[str, _Declared]:
             attr.minimum if attr.has_minimum else None,
         )
     return found
+
+
+def _is_in_container(op: str) -> bool:
+    """A variable's handle is the one that takes any."""
+    return op in op_defs() and op != "VarHandleOp" and "container" in _declared(op)
 
 
 def _value_fault(attr: _Declared, value: Message) -> str | None:

@@ -28,15 +28,17 @@ def rows_mixed_behind_batching(subject: AuditedGraph) -> Iterator[Hit]:
 def shared_batch_queue(subject: AuditedGraph) -> Iterator[Hit]:
     """BatchFunction ops with different functions share one queue.
 
-    Concurrent requests then get the results of each other's function. An empty `shared_name` stands
+    Concurrent requests then get the results of each other's function. A queue is known by
+    `container`, `shared_name` and `batching_queue`. An empty `shared_name` stands
     for the node's name, so equal node names in different functions are a warning.
     """
     queues: dict[tuple[object, ...], list[tuple[Graph, Node]]] = {}
     for graph, node in subject.serving.nodes if _BATCH in subject.by_op else ():
         if node.op == _BATCH:
             name = node.attr("shared_name") or node.name
-            queues.setdefault((node.attr("container"), name), []).append((graph, node))
-    for (_, name), places in queues.items():
+            queue = node.attr("container"), node.attr("batching_queue"), name
+            queues.setdefault(queue, []).append((graph, node))
+    for (*_, name), places in queues.items():
         if len({node.attr("f") for _, node in places}) > 1:
             for graph, node in places:
                 message = f"the batch queue {name} serves more than one function"

@@ -13,7 +13,8 @@ _OTHERS = "Mend the other findings first; `graphpass reduce` cuts the model down
 def fails_to_load(subject: AuditedGraph) -> Iterator[Hit]:
     """With `--run`, TensorFlow refuses the model, crashes or hangs while loading it.
 
-    A session restores the checkpoint and runs the init op, as TF Serving does.
+    A session restores the checkpoint and runs the init op, as TF Serving does. It is a warning
+    where only `tf.saved_model.load` fails.
     """
     return _failures(subject, "load")
 
@@ -23,8 +24,8 @@ def request_fails(subject: AuditedGraph) -> Iterator[Hit]:
     """With `--run`, a signature refuses every request, crashes or hangs.
 
     Requests go through the C++ session, with the default optimisations. It is a warning where the
-    generated integers or strings may be at fault, where only some batch sizes fail, and where an
-    output is always NaN.
+    generated integers or strings may be at fault, where only some batch sizes fail, where an
+    output is always NaN, and where only the function that `tf.saved_model.load` gives fails.
     """
     return _failures(subject, "request")
 

@@ -10,6 +10,7 @@ from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.rule import EXPORT_AGAIN, rule, transform
 from graphpass.ir import Graph, Ref, Signature, TensorInfo
 from graphpass.ir.marks import is_noinline, must_compile
+from graphpass.ir.metagraph import INIT_SIGNATURE
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS
 
@@ -36,6 +37,15 @@ def broken_signature(subject: AuditedGraph) -> Iterator[Hit]:
     if subject.model.files.checkpoint is not None and saver.restore_op_name:
         named += [("the saver", Ref.parse(saver.restore_op_name).node)]
         named += [("the saver", Ref.parse(saver.filename_tensor_name).node)]
+    for key in (
+        ("saved_model_main_op", "legacy_init_op")
+        if INIT_SIGNATURE not in meta.source.signature_def
+        else ()
+    ):
+        if key in meta.source.collection_def and subject.model.kind == "savedmodel":
+            if (count := len(meta.collection_nodes(key))) != 1:
+                yield Hit(f"the collection {key} lists {count} init ops, and a loader takes one")
+            break
     for what, name in named:
         if name not in top.nodes:
             yield Hit(f"{what} names the node {name}, which does not exist", "", name)
@@ -103,38 +113,6 @@ def loaders_disagree(subject: AuditedGraph) -> Iterator[Hit]:
             if top.nodes[ref.node].op not in PLACEHOLDER_OPS:
                 message = f"tf.saved_model.load does not run this node for signature {name}"
                 yield at(top, top.nodes[ref.node], message)
-
-
-@rule("STR013", "error", EXPORT_AGAIN)
-def stale_object_graph(subject: AuditedGraph) -> Iterator[Hit]:
-    """The object graph is at odds with the function library, or with itself.
-
-    `tf.saved_model.load` rebuilds the model from the object graph and fails, although TF Serving,
-    which ignores it, may still work. Renaming or removing a function has this effect.
-    """
-    objects, functions = subject.meta.source.object_graph_def, subject.meta.functions
-    count, named = len(objects.nodes), set(objects.concrete_functions)
-    for index, saved in enumerate(objects.nodes):
-        for child in saved.children:
-            if not 0 <= child.node_id < count:
-                yield Hit(f"object {index} has a child {child.local_name} that does not exist")
-        kind = saved.WhichOneof("kind")
-        if kind == "function":
-            named.update(saved.function.concrete_functions)
-        elif kind == "bare_concrete_function":
-            named.add(saved.bare_concrete_function.concrete_function_name)
-    for name in sorted(named):
-        if name not in functions:
-            yield Hit("the object graph names this function, and the library lacks it", name)
-        elif name not in objects.concrete_functions:
-            yield Hit("an object uses this function, and the object graph lacks its record", name)
-        else:
-            bound = objects.concrete_functions[name].bound_inputs
-            if len(bound) > len(functions[name].args):
-                takes = len(functions[name].args)
-                yield Hit(f"the object graph binds {len(bound)} of its {takes} arguments", name)
-            if not all(0 <= index < count for index in bound):
-                yield Hit("it captures an object that does not exist", name)
 
 
 def _session_faults(subject: AuditedGraph, signature: Signature) -> Iterator[Hit]:

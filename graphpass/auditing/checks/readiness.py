@@ -33,7 +33,7 @@ def unrestored_variable(subject: AuditedGraph) -> Iterator[Hit]:
     if not unset:
         return
     untouched = read_only_variables(meta, {node.name for node in subject.loading.own})
-    for node in (node for node in unset if node.name in untouched):
+    for node in (node for node in unset if node.name in untouched or state.is_dropped(node)):
         is_assigned = state.preparer(node) == "request"
         if is_mirror(node) and is_assigned:
             continue

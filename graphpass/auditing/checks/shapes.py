@@ -4,51 +4,88 @@ import contextlib
 from collections.abc import Iterator
 
 from graphpass.analysis.flow import Frame
-from graphpass.analysis.shapes import Dim, Symbolic
+from graphpass.analysis.shapes import Dim, Shapes, Symbolic
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.reach import Reach
-from graphpass.auditing.requirements import Same
+from graphpass.auditing.requirements import Same, unmet_by
 from graphpass.auditing.rule import EXPORT_AGAIN, rule
 from graphpass.ir import Node, Ref
+from graphpass.ir.attrs import Shape
 from graphpass.ops.symbolic.facts import conflict
 from graphpass.wording import shape_text
+
+_PYTHON = "tf.saved_model.load fails:"
 
 
 @rule("STR023", "error", EXPORT_AGAIN)
 def mismatched_shapes(subject: AuditedGraph) -> Iterator[Hit]:
-    """An op that loading or a request runs gets shapes that it refuses, whatever is fed.
+    """An op that loading or a request runs refuses its shapes or constants, whatever is fed.
 
-    Sizes, ranks and axes are followed from the inputs, weights and constants, through calls. It is
-    a warning in a branch, which may never be taken, and in a part that nothing runs.
+    Sizes, ranks, axes and indices are followed from the inputs, weights and constants, through
+    calls. It is a warning in a branch, which may never be taken, and in a part that nothing runs.
     """
     for frame, node, found in subject.requirements:
-        if isinstance(found, Same):
-            if not (isinstance(found.first, int) and isinstance(found.second, int)):
-                continue
-            found = f"needs equal {found.what}, and gets {found.first} and {found.second}"
-        is_sure = _is_always_run(subject, subject.running, frame, node)
-        yield at(frame.graph, node, f"{node.op} {found}", None if is_sure else "warning")
+        if fault := _fault(found):
+            is_sure = _is_always_run(subject, subject.running, frame, node)
+            yield at(frame.graph, node, f"{node.op} {fault}", None if is_sure else "warning")
+    for facts in subject.imported:
+        for node in facts.graph.nodes.values():
+            for fault in filter(None, map(_fault, unmet_by(node, facts))):
+                message = f"in a function that only Python can call, {node.op} {fault}"
+                yield at(facts.graph, node, message, "warning")
+
+
+def _fault(found: Same | str) -> str:
+    if isinstance(found, str):
+        return found
+    is_sure = isinstance(found.first, int) and isinstance(found.second, int)
+    return f"needs equal {found.what}, and gets {found.first} and {found.second}" * is_sure
 
 
 @rule(
     "STR024", "error", "Remove the attribute `_output_shapes`, or undo the edit that outdated it."
 )
 def stale_shape(subject: AuditedGraph) -> Iterator[Hit]:
-    """The shape that the exporter recorded for a top-level tensor is not the shape that it has.
+    """The shape that the exporter recorded for a tensor is not the shape that it has.
 
     Python's loaders refuse the graph with "has an _output_shapes attribute inconsistent with the
-    GraphDef". Editing a placeholder or a weight has this effect on what follows it.
+    GraphDef". Editing a placeholder or a weight has this effect on what follows it. Inside a
+    function it is a warning, as only `tf.saved_model.load` checks there.
     """
-    top = subject.meta.graph
-    for node in top.nodes.values():
-        recorded = node.attr("_output_shapes") if "_output_shapes" in node.attrs else ()
+    for node, shape, sizes in _stale(subject.shapes.top):
+        message = f"is recorded as {shape_text(shape)}, and is {shape_text(sizes)}"
+        yield at(subject.meta.graph, node, message)
+    for facts in (*_as_called(subject), *subject.imported):
+        for node, shape, sizes in _stale(facts):
+            message = (
+                f"{_PYTHON} this is recorded as {shape_text(shape)}, and is {shape_text(sizes)}"
+            )
+            yield at(facts.graph, node, message, "warning")
+
+
+def _as_called(subject: AuditedGraph) -> list[Shapes]:
+    """The facts in each function that can run, for its first call."""
+    known = {"": subject.shapes.top}
+    for graph, call in subject.anything.calls if subject.model.kind == "savedmodel" else ():
+        for name in subject.library.callees(graph, call):
+            if name not in known and graph.name in known:
+                known[name] = known[graph.name].inside(call.name, name)
+    return [*known.values()][1:]
+
+
+def _stale(facts: Shapes) -> Iterator[tuple[Node, Shape, Shape]]:
+    for name, node in facts.graph.nodes.items():
+        if "_output_shapes" not in node.attrs:
+            continue
+        recorded = node.attr("_output_shapes")
         for port, shape in enumerate(recorded if isinstance(recorded, tuple) else ()):
-            sizes = subject.shapes.top[Ref(node.name, port)].sizes
-            if isinstance(shape, tuple) and conflict(sizes, shape):
-                yield at(
-                    top, node, f"is recorded as {shape_text(shape)}, and is {shape_text(sizes)}"
-                )
+            sizes = facts[Ref(name, port)].sizes
+            if port > 2 and node.op.startswith("FusedBatchNormGrad"):
+                # Old releases gave these one value for each channel.
+                sizes = (0,)
+            if isinstance(shape, tuple) and shape != sizes and conflict(sizes, shape):
+                yield node, shape, sizes
 
 
 @rule("SRV011", "warning", "Declare the size in the signature, or compute it with `tf.shape`.")

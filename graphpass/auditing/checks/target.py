@@ -1,5 +1,6 @@
 """Target: what the machine that will serve the model cannot run."""
 
+import re
 from collections.abc import Iterator
 
 from graphpass.analysis.needs_xla import is_grouped
@@ -15,11 +16,12 @@ from graphpass.io.read import PROTO_NAMES
 from graphpass.ir import ARG, Graph, Node
 from graphpass.ir.marks import must_compile
 from graphpass.ops import Trait, has
+from graphpass.ops.stablehlo.module import MAGIC, producer
 from graphpass.schema import dtypes
 from graphpass.schema.families import CALL_OPS, LAUNCH_OPS, is_tpu_op
-from graphpass.schema.kernels import Device, kernel_constraints
+from graphpass.schema.kernels import Device, casts, kernel_constraints
 from graphpass.schema.ops import op_defs
-from graphpass.schema.releases import releases
+from graphpass.schema.releases import releases, stablehlo_versions
 from graphpass.wording import listed
 
 # The tag sets that a server for each target is started with, the most specific first.
@@ -51,7 +53,8 @@ def no_kernel(subject: AuditedGraph) -> Iterator[Hit]:
     """The target has no kernel for an op with these dtypes.
 
     A session refuses such a node in the top-level graph even if nothing uses it; in a function it
-    fails the request. On a GPU an op may fall back to the CPU unless it is pinned. Functions with
+    fails the request. On a GPU an op may fall back to the CPU unless it is pinned, which in a
+    function is a warning. A `Cast` is judged by its pair of types. Functions with
     `jit_compile=True` are judged by XLA's kernels, and TPU clusters by the TPU rules.
     """
     for op, places in subject.placed.items():
@@ -63,6 +66,14 @@ def no_kernel(subject: AuditedGraph) -> Iterator[Hit]:
             if judged.get(kind, True) and not subject.in_cluster(node):
                 judged[kind] = _kernel_fault(subject, graph, node)
                 yield from filter(None, [judged[kind]])
+    # Python may call any function, and no device has another Cast.
+    for graph, node in subject.nodes_of("Cast"):
+        if (
+            graph.name not in subject.running.paths
+            and graph.name
+            and (fault := _mismatch(node, "CPU"))
+        ):
+            yield at(graph, node, f"{fault}, in a function that no signature runs", "warning")
 
 
 @rule("TGT002", "error", "Export the model with attributes that the CPU kernel accepts.")
@@ -218,7 +229,8 @@ def foreign_xla_module(subject: AuditedGraph) -> Iterator[Hit]:
 
     JAX lowers a function for the platforms that it is told, and the first request fails on any
     other. With `--target tpu`, a module outside a cluster runs on the CPU. A server with a GPU puts
-    a module there unless it is pinned to the CPU.
+    a module there unless it is pinned to the CPU. Each release also reads only a range of versions
+    of StableHLO, and fails on another with "Cannot deserialize computation".
     """
     newest = max(v for since, v in _MODULE_VERSIONS.items() if since <= _minor(subject.runtime))
     on_tpu = {node for cluster in subject.tpu for _, node in cluster.body_where(_is_module)}
@@ -231,6 +243,8 @@ def foreign_xla_module(subject: AuditedGraph) -> Iterator[Hit]:
                 f"TensorFlow {subject.runtime or releases()[-1]} takes modules of the versions"
             )
             yield at(graph, node, f"{message} {_OLDEST_MODULE} to {newest}, and this has {version}")
+        elif fault := _bytecode_fault(node, subject.runtime or releases()[-1]):
+            yield at(graph, node, fault)
         pin = parse_pin(node.device)
         on_gpu = subject.target == "gpu" and not (pin and pin.kind == "CPU")
         device = "TPU" if node in on_tpu else "GPU" if on_gpu else "CPU"
@@ -242,6 +256,35 @@ def foreign_xla_module(subject: AuditedGraph) -> Iterator[Hit]:
             if device == "CPU" and "TPU" in platforms:
                 fix = "Export it for CPU as well, or run `graphpass convert MODEL -o OUT`."
             yield at(graph, node, f"{lowered}, and will run on a {device}", fix=fix)
+
+
+def _bytecode_fault(node: Node, runtime: str) -> str:
+    content, known = node.attrs["module"].s, stablehlo_versions(runtime)
+    named = re.fullmatch(r"StableHLO_v(\d{1,4})\.(\d{1,4})\.(\d{1,4})", producer(content))
+    if not (content.startswith(MAGIC) and named and known):
+        return ""
+    # A patch changes nothing that is written, so a reader takes those of its own minor version.
+    if known[0][:2] <= (int(named[1]), int(named[2])) <= known[1][:2]:
+        return ""
+    oldest, newest = (".".join(map(str, version)) for version in known)
+    has = ".".join(named.groups())
+    return f"TensorFlow {runtime} reads StableHLO {oldest} to {newest}, and this module is {has}"
+
+
+@rule("TGT010", "error", "Finish copying that version, or remove it.")
+def newest_version_incomplete(subject: AuditedGraph) -> Iterator[Hit]:
+    """In a folder of numbered versions, the one with the highest number holds no model.
+
+    TF Serving picks that number without looking inside, and a server that starts on the folder
+    loads nothing. Write a new version under another name, and then rename it.
+    """
+    files = subject.model.files
+    if not (subject.first and files.given and files.folder and files.folder.name.isdecimal()):
+        return
+    if files.folder.parent.is_relative_to(files.given.absolute()) or files.packed:
+        numbers = [int(p.name) for p in files.folder.parent.iterdir() if p.name.isdecimal()]
+        if (newest := max(numbers)) > int(files.folder.name):
+            yield Hit(f"TF Serving would load version {newest}, which has no saved_model.pb")
 
 
 def _minor(runtime: str | None) -> int:
@@ -306,7 +349,8 @@ def _kernel_fault(subject: AuditedGraph, graph: Graph, node: Node) -> Hit | None
             return None
         if not on_cpu:
             message = f"{on_gpu}, to which it is pinned"
-            return at(graph, node, message, "warning", repair="clear-devices")
+            grave: Severity = "warning" if graph.name else "error"
+            return at(graph, node, message, grave, repair="clear-devices")
         return at(graph, node, f"{on_gpu}, nor one for the CPU")
     if not on_cpu:
         return None
@@ -322,4 +366,12 @@ def _kernel_fault(subject: AuditedGraph, graph: Graph, node: Node) -> Hit | None
 
 def _mismatch(node: Node, device: Device) -> str:
     reason = kernel_obstacle(node, device)
+    if reason is None and node.op == "Cast":
+        types = [dtypes.base(node.attr(key, 0)) for key in ("SrcT", "DstT")]
+        pair = " to ".join(map(dtypes.name, types))
+        if not casts(*types, compiled=device == "XLA_CPU"):
+            return f"no kernel casts {pair}"
+        is_cut = device == "XLA_CPU" and node.attr("Truncate") and types[0] != types[1]
+        if is_cut and not dtypes.FLOATS.issuperset(types):
+            return f"XLA cannot cast {pair} with Truncate"
     return "" if reason is None else reason.detail

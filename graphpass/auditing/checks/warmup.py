@@ -1,12 +1,12 @@
 """Serving: the requests that TF Serving replays before it reports a model ready."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, Severity
 from graphpass.auditing.rule import rule
 from graphpass.io.read import WARMUP_FILE, stored_file
-from graphpass.ir import Signature
+from graphpass.ir import MetaGraph, Signature
 from graphpass.ir.attrs import decode_shape
 from graphpass.ir.tensors import tensor_bytes
 from graphpass.schema import dtypes
@@ -20,7 +20,7 @@ def bad_warmup(subject: AuditedGraph) -> Iterator[Hit]:
 
     TF Serving replays `assets.extra/tf_serving_warmup_requests` while loading, and refuses the
     model if a record fails. A shape that the signature does not declare is a warning, as the graph
-    may take it.
+    may take it. So is a record without a request, which only its TFRT variant refuses.
     """
     meta = subject.meta
     try:
@@ -38,35 +38,38 @@ def bad_warmup(subject: AuditedGraph) -> Iterator[Hit]:
             if number > MAX_RECORDS:
                 yield Hit(f"the warm-up file has more than {MAX_RECORDS:,} records")
                 return
-            for severity, fault in _faults(record, called_signatures(record), meta.signatures):
+            for severity, fault in _faults(record, called_signatures(record), meta):
                 yield Hit(f"a warm-up record {fault}", severity=severity)
     except WarmupError as error:
         yield Hit(f"the warm-up file is corrupt: {error}")
 
 
 def _faults(
-    record: Message, called: Sequence[str], signatures: Mapping[str, Signature]
+    record: Message, called: Sequence[str], meta: MetaGraph
 ) -> Iterator[tuple[Severity, str]]:
-    kind = record.WhichOneof("log_type")
-    if kind in (None, "session_run_log"):
+    kind, signatures = record.WhichOneof("log_type"), meta.signatures
+    if kind is None:
+        yield "warning", "holds no request"
+    elif kind in ("session_run_log", "predict_streamed_log"):
         yield "error", "holds no Predict, Classify, Regress or MultiInference request"
-        return
-    if kind == "predict_streamed_log":
         return
     for name in called:
         if name not in signatures:
             yield "error", f"calls the signature {name}, which the model lacks"
         elif kind == "predict_log":
-            yield from _predict_faults(record.predict_log.request, signatures[name])
+            defaults = meta.source.signature_def[name].defaults
+            yield from _predict_faults(record.predict_log.request, signatures[name], {*defaults})
         elif [(k, i.dtype) for k, i in signatures[name].inputs.items()] != [
             ("inputs", dtypes.STRING)
         ]:
             yield "error", f"sends examples to {name}, which takes no such string named inputs"
 
 
-def _predict_faults(request: Message, signature: Signature) -> Iterator[tuple[Severity, str]]:
+def _predict_faults(
+    request: Message, signature: Signature, optional: set[str]
+) -> Iterator[tuple[Severity, str]]:
     name = signature.name
-    if set(request.inputs) != set(signature.inputs):
+    if not signature.inputs.keys() - optional <= set(request.inputs) <= signature.inputs.keys():
         takes = f"{name} takes {listed(signature.inputs)}"
         yield "error", f"has the inputs {listed(sorted(request.inputs))}, and {takes}"
     for key in (key for key in request.output_filter if key not in signature.outputs):

@@ -72,7 +72,7 @@ class Jobs:
             case "keras":
                 libraries.load(fields["op_libraries"])
                 paths = Path(fields["path"]), Path(fields["output"])
-                keras_export.export(*paths, trust=fields["trust"])
+                keras_export.export(*paths, trust=fields["trust"], keys=fields["keys"])
             case "function":
                 libraries.load(fields["op_libraries"])
                 tracing.export(fields["request"], Path(fields["output"]))

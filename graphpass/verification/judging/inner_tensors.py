@@ -28,7 +28,7 @@ def first_difference(
     before: SelectedModel, after: SelectedModel, trial: Trial, options: VerifyOptions
 ) -> FirstDifference | None:
     """The first tensor that differs on `trial`, of those that can be paired and read."""
-    return earliest(_paired_gaps(before, after, trial, options, lambda _: True))
+    return earliest(_paired_gaps(before, after, trial, options, None))
 
 
 def first_nan(subject: SelectedModel, trial: Trial, timeout: float) -> Tensor | None:
@@ -79,21 +79,25 @@ def _paired_gaps(
     after: SelectedModel,
     trial: Trial,
     options: VerifyOptions,
-    keep: Callable[[_Key], bool],
+    keep: Callable[[_Key], bool] | None,
 ) -> dict[Tensor, Gap]:
-    """The gaps in BEFORE's order, without unrepeatable tensors; empty if they cannot be read."""
+    """The gaps in BEFORE's order, without unrepeatable tensors; empty if they cannot be read.
+
+    Without `keep` all are compared, and one that AFTER only has under another name is left out.
+    """
     if trial.entry not in after.entries:
         return {}
     if metas := seed_alike(before.meta, before.nodes(), after.meta, after.nodes()):
         before, after = before.with_meta(metas[0]), after.with_meta(metas[1])
     places = counterparts(before.meta, after.meta)
-    old = _by_key(before, trial, lambda place: place)
-    new = _by_key(after, trial, places.get)
-    pairs = {tensor: new[key] for key, tensor in old.items() if key in new and keep(key)}
+    old, every = (_computed(side, trial) for side in (before, after))
+    new = _by_key(every, places.get)
+    keyed = _by_key(old, lambda place: place).items()
+    pairs = {tensor: new[key] for key, tensor in keyed if key in new and (not keep or keep(key))}
     if not pairs:
         return {}
     read_new = started(
-        partial(read_tensors, after, trial, list(pairs.values()), options.timeout),
+        partial(read_tensors, after, trial, [*pairs.values()] if keep else every, options.timeout),
         now=is_small(before.model) and is_small(after.model),
     )
     try:
@@ -110,22 +114,34 @@ def _paired_gaps(
         # A rounded tensor has another type, and may turn the near ties in what follows from it.
         pairs = {t: new for t, new in pairs.items() if is_inexact(old_values[t])}
         new_values = {t: _widened(value) for t, value in new_values.items()}
-    return {t: compare(old_values[t], new_values[pairs[t]], options.tolerance) for t in pairs}
+    gaps = {t: compare(old_values[t], new_values[pairs[t]], options.tolerance) for t in pairs}
+    # Exporters number their constants and layers anew each time.
+    taken = {pairs[tensor] for tensor, gap in gaps.items() if not gap.problem}
+    spare = [] if keep else [value for tensor, value in new_values.items() if tensor not in taken]
+    for tensor in [tensor for tensor, gap in gaps.items() if gap.problem]:
+        if all(compare(old_values[tensor], other, options.tolerance).problem for other in spare):
+            break
+        del gaps[tensor]
+    return gaps
 
 
 def _widened(value: Value) -> Value:
     return Value("float32", value.array) if value.dtype == "bfloat16" else value
 
 
+def _computed(subject: SelectedModel, trial: Trial) -> list[Tensor]:
+    tensors = readable_tensors(subject.meta, subject.entries[trial.entry])
+    return [tensor for tensor in tensors if tensor.node.op != ARG]
+
+
 def _by_key(
-    subject: SelectedModel, trial: Trial, place_of: Callable[[Origin], Origin | None]
+    tensors: list[Tensor], place_of: Callable[[Origin], Origin | None]
 ) -> dict[_Key, Tensor]:
-    """The readable tensors by place in BEFORE. A function that runs twice gives none."""
+    """By place in BEFORE. A function that runs twice gives none."""
     keyed = [
         ((place, tensor.ref.port), tensor)
-        for tensor in readable_tensors(subject.meta, subject.entries[trial.entry])
-        if tensor.node.op != ARG
-        and (place := place_of(Origin(tensor.frame.graph.name, tensor.ref.node)))
+        for tensor in tensors
+        if (place := place_of(Origin(tensor.frame.graph.name, tensor.ref.node)))
     ]
     counts = Counter(key for key, _ in keyed)
     return {key: tensor for key, tensor in keyed if counts[key] == 1}

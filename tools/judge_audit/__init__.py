@@ -1,0 +1,1 @@
+"""Judge the static audit by stock TensorFlow, on seeded mutants."""
