@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -29,6 +29,16 @@ class Frame:
     call: Node | None = None
     depth: int = 0
     _children: dict[str, tuple["Frame", ...]] = field(default_factory=dict)
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        """The position of each argument."""
+        return {name: slot for slot, name in reversed([*enumerate(self.graph.args)])}
+
+    @cached_property
+    def bound(self) -> tuple[Ref, ...]:
+        """What the call gives for the arguments, if that is known."""
+        return (bound_inputs(self.meta, self.call) if self.call else None) or ()
 
     def calls_above(self) -> Iterator[tuple["Frame", Node]]:
         """The calls that lead here, innermost first, each with the frame that it stands in."""
@@ -131,25 +141,34 @@ def trace(tensor: Tensor, *, exact: bool = True) -> Iterator[Tensor]:
     Unless `exact`, it also goes back through what keeps only the shape: a read of a variable, a
     cast, the first replica's input, and the value with which a loop starts.
     """
-    return reachable([tensor], lambda later: _earlier(later, exact))
+    seen = set[Tensor]()
+    found: Tensor | None = tensor
+    while found is not None and found not in seen:
+        yield found
+        seen.add(found)
+        found = _earlier(found, exact)
 
 
-def _earlier(tensor: Tensor, exact: bool) -> Iterator[Tensor]:
-    frame, port, call = tensor.frame, tensor.ref.port, tensor.frame.call
-    if (node := frame.graph.nodes.get(tensor.ref.node)) is None:
-        return
-    if ref := passed_input(node, port, Trait.COPY | Trait.GATE):
-        yield Tensor(frame, ref)
-    elif node.op in ("ReadVariableOp", "TPUReplicatedInput") or has(node.op, Trait.CONVERTS):
-        yield from () if exact else (Tensor(frame, ref) for ref in node.inputs[:1])
-    elif node.op == ARG and frame.parent and call and node.name in frame.graph.args:
-        slot, bound = frame.graph.args.index(node.name), bound_inputs(frame.meta, call) or ()
+def _earlier(tensor: Tensor, exact: bool) -> Tensor | None:
+    frame, (name, port, _) = tensor
+    if (node := frame.graph.nodes.get(name)) is None:
+        return None
+    if node.op == ARG:
+        if not (frame.parent and (call := frame.call)) or (slot := frame.slots.get(name)) is None:
+            return None
         varies = exact and call.op in WHILE_OPS and not is_invariant(frame.meta, call, slot)
-        if slot < len(bound) and not varies:
-            yield Tensor(frame.parent, bound[slot])
-    elif frame.meta.callee(node) is not None:
-        for inner in frame.entered_by(node)[:1]:
-            yield from (Tensor(inner, r.ref) for r in inner.graph.results[port : port + 1])
+        bound = frame.bound
+        return Tensor(frame.parent, bound[slot]) if slot < len(bound) and not varies else None
+    if not node.inputs and not frame.meta.callees(node):
+        return None
+    if ref := passed_input(node, port, Trait.COPY | Trait.GATE):
+        return Tensor(frame, ref)
+    if node.op in ("ReadVariableOp", "TPUReplicatedInput") or has(node.op, Trait.CONVERTS):
+        return None if exact else Tensor(frame, node.inputs[0])
+    for inner in frame.entered_by(node)[:1] if frame.meta.callee(node) is not None else ():
+        if port < len(inner.graph.results):
+            return Tensor(inner, inner.graph.results[port].ref)
+    return None
 
 
 def source(tensor: Tensor, *, exact: bool = False) -> Tensor:

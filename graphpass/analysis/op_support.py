@@ -1,11 +1,15 @@
 """Whether a device can run one node, going by its op and its types alone."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from graphpass.analysis.reasons import Cause, Reason
-from graphpass.ir import Node
+from graphpass.ir import Graph, Node
 from graphpass.ir.op_types import OpTypes
+from graphpass.ir.tensors import constant_tensor, constant_values
+from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, describe, has
+from graphpass.ops.refusals import refusing_slot
 from graphpass.ops.stablehlo.axes import RULES
 from graphpass.ops.stablehlo.call import effect_of, platforms
 from graphpass.ops.stablehlo.module import CALL_MODULE, module_of
@@ -13,6 +17,47 @@ from graphpass.schema import dtypes
 from graphpass.schema.families import is_tpu_op
 from graphpass.schema.kernels import Device, bridge_rejects, constant_inputs, kernel_constraints
 from graphpass.wording import Itemised
+
+SIZED_BY_VALUES = Reason(Cause.DYNAMIC_SHAPE, "the size of its result")
+_REDUCTIONS = ("All", "Any", "Max", "Min", "Prod", "Sum")
+
+
+def is_reduced_away(graph: Graph, node: Node) -> bool:
+    """Whether only reductions over its rows read a Where, as in `reduce_max(where(mask))`.
+
+    XLA pads the rows with the reduction's neutral value, and what follows has a fixed size again.
+    """
+
+    def onward(name: str) -> list[str]:
+        users = map(graph.nodes.__getitem__, graph.consumers[name])
+        return [user.name for user in users if not _reduces_rows(graph, user)]
+
+    def keeps_rows(user: Node) -> bool:
+        others = (graph.nodes[ref.node] for ref in user.inputs if ref.node not in padded)
+        is_plain = has(user.op, Trait.ELEMENTWISE | Trait.COPY) and refusing_slot(user) is None
+        return is_plain and all(map(_is_scalar, others))
+
+    if node.op != "Where":
+        return False
+    padded = set(reachable([node.name], onward))
+    is_kept = padded.isdisjoint(result.ref.node for result in graph.results)
+    return is_kept and all(keeps_rows(graph.nodes[name]) for name in padded - {node.name})
+
+
+def only_picks(node: Node, strides: Sequence[object]) -> bool:
+    """Whether a StridedSlice is like `x[:, i]`, which XLA compiles for any `i`."""
+    free = node.attr("shrink_axis_mask") | node.attr("begin_mask") & node.attr("end_mask")
+    free |= node.attr("ellipsis_mask") | node.attr("new_axis_mask")
+    return set(strides) == {1} and all(free >> i & 1 for i in range(len(strides)))
+
+
+def _is_scalar(node: Node) -> bool:
+    return (tensor := constant_tensor(node)) is not None and not tensor.tensor_shape.dim
+
+
+def _reduces_rows(graph: Graph, node: Node) -> bool:
+    axes = constant_values(graph.nodes[node.inputs[1].node]) if node.op in _REDUCTIONS else None
+    return not {0, -2}.isdisjoint(axes or ())
 
 
 def op_obstacle(node: Node, device: Device) -> Reason | None:
@@ -82,7 +127,7 @@ def _op_obstacle(op: str, stateful: bool, types: OpTypes, device: Device) -> Rea
     if is_tpu_op(op) or has(op, Trait.OWN_CLUSTER) or op.startswith("_"):
         return Reason(Cause.NO_KERNEL, f"{op} needs a cluster of its author's making")
     if has(op, Trait.VALUE_SHAPED) and device == "TPU":
-        return Reason(Cause.DYNAMIC_SHAPE, "the size of its result")
+        return SIZED_BY_VALUES
     return None
 
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from graphpass.auditing.requirements import Same
     from graphpass.devices.topology import Topology
 
+_MOST_IMPORTED = 1500
+
 
 @dataclass(frozen=True, eq=False)
 class AuditedGraph:
@@ -153,9 +155,24 @@ class AuditedGraph:
 
     @cached_property
     def imported(self) -> "list[Shapes]":
-        """The facts in each function that only `tf.saved_model.load` looks at, as it declares."""
-        names = self.meta.functions if self.model.kind == "savedmodel" else ()
-        return [self.shapes.top.inside("", n) for n in names if n not in self.anything.paths]
+        """The facts in the functions that only `tf.saved_model.load` looks at, as they declare.
+
+        Keras 2 saves its layers many times over, so past a limit only the small ones are followed,
+        and those with an op whose shapes have changed between releases.
+        """
+        functions = self.meta.functions.values() if self.model.kind == "savedmodel" else ()
+        idle = [function for function in functions if function.name not in self.anything.paths]
+        found, room = [], _MOST_IMPORTED
+        for function in sorted(idle, key=lambda function: len(function.nodes)):
+            is_dated = any(op.startswith("FusedBatchNormGrad") for op in function.ops)
+            if room > 0:
+                called = map(
+                    self.meta.functions.__getitem__, self.meta.with_callees([function.name])
+                )
+                room -= sum(len(one.nodes) for one in called)
+            if room > 0 or is_dated:
+                found.append(self.shapes.top.inside("", function.name))
+        return found
 
     @cached_property
     def requirements(self) -> "list[tuple[Frame, Node, Same | str]]":

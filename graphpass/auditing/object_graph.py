@@ -12,11 +12,12 @@ from graphpass.auditing import structures
 from graphpass.auditing.structures import UnknownTypeError
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.checkpoint_objects import matched_objects
-from graphpass.ir import MetaGraph, Model, Ref
+from graphpass.ir import MetaGraph, Model, Node, Ref
 from graphpass.ir.attrs import admits, decode_shape
 from graphpass.ir.objects import object_paths, traces_of
 from graphpass.ir.tensors import constant_tensor
 from graphpass.ir.walks import reachable, topological_order
+from graphpass.ops.symbolic.facts import conflict
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.wording import counted, shape_text
@@ -205,12 +206,30 @@ class ObjectGraph:
             if fault := self._capture_fault(name, list(record.bound_inputs)):
                 yield Obstacle("malformed", fault, None, name)
             try:
-                structures.arguments_of(record)
+                given = structures.arguments_of(record)
                 structures.decoded(record.output_signature)
             except ValueError as error:
                 holders = (at for at, node in enumerate(self.nodes) if name in traces_of(node))
                 what = next(map(self.label, holders), "a function")
                 yield self._refusal(what, error, None, name)
+                continue
+            passed, taken = self._argument_dtypes(name, given)
+            # A function takes a tensor once, however often it was passed.
+            if all(passed) and len(passed) == len(taken) and passed != taken:
+                yield Obstacle(
+                    "malformed", "it is recorded with arguments of other dtypes", None, name
+                )
+
+    def _argument_dtypes(self, name: str, given: object) -> tuple[list[int], list[int]]:
+        """Those that the record states, and those that the function takes, each sorted."""
+        function, bound = (
+            self.meta.functions.get(name),
+            self.saved.concrete_functions[name].bound_inputs,
+        )
+        args = function.args[: max(0, len(function.args) - len(bound))] if function else ()
+        taken = (function.nodes[arg].attrs["T"].type for arg in args if function)
+        specs = structures.specs_in([*given] if isinstance(given, tuple) else None)
+        return sorted(spec.dtype for spec in specs), sorted(taken)
 
     def _capture_fault(self, name: str, bound: list[int]) -> str:
         if (function := self.meta.functions.get(name)) is None:
@@ -230,7 +249,10 @@ class ObjectGraph:
                 else _CAPTURED_AS.get(kind or "")
             )
             # A resource may stand for a tensor of any type.
-            if kind != "resource" and given not in (None, taken := function.nodes[arg].attr("T")):
+            if kind != "resource" and given not in (
+                None,
+                taken := function.nodes[arg].attrs["T"].type,
+            ):
                 return f"it captures {self.label(at)} for an argument of {dtypes.name(taken)}"
         return ""
 
@@ -254,10 +276,8 @@ class ObjectGraph:
             returned = [*structures.specs_in(structures.decoded(record.output_signature))]
         except ValueError:
             return ""
-        args = function.args[: max(0, len(function.args) - len(record.bound_inputs))]
-        taken = sorted(function.nodes[arg].attr("T") for arg in args)
-        passed = sorted(spec.dtype for spec in structures.specs_in([*(given or ())]))
-        if given is not None and all(passed) and passed != taken:
+        passed, taken = self._argument_dtypes(name, given)
+        if given is not None and all(passed) and len(passed) != len(taken):
             return "is recorded with other arguments than its function takes"
         if len(returned) > len(function.results):
             return "is recorded with more results than its function has"
@@ -265,17 +285,21 @@ class ObjectGraph:
         for _, call in (place for place in self.meta.callers[name] if place[0] is top):
             for ref, at in zip(call.inputs[::-1], record.bound_inputs[::-1], strict=False):
                 node = top.nodes.get(ref.node)
-                if node and node.op == "VarHandleOp" and self._exists(at):
-                    own = self.nodes[at].variable
-                    shapes = decode_shape(own.shape), node.attr("shape")
-                    is_alike = admits(*shapes) or admits(*shapes[::-1])
-                    if (
-                        self._kinds[at] != "variable"
-                        or own.dtype != node.attr("dtype")
-                        or not is_alike
-                    ):
-                        return f"captures {self.label(at)} in the place of the variable {node.name}"
+                if (
+                    node
+                    and node.op == "VarHandleOp"
+                    and self._exists(at)
+                    and not self._is(at, node)
+                ):
+                    return f"captures {self.label(at)} in the place of the variable {node.name}"
         return ""
+
+    def _is(self, at: int, handle: Node) -> bool:
+        own, stated = self.nodes[at].variable, handle.attrs.get("shape")
+        if self._kinds[at] != "variable" or own.dtype != handle.attr("dtype"):
+            return False
+        is_same = stated is None or own.shape == stated.shape
+        return is_same or not conflict(decode_shape(own.shape), handle.attr("shape"))
 
     def _cycles(self) -> Iterator[Obstacle]:
         """An object is made after those that it depends on."""

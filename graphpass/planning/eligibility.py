@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.op_support import constant_slots, op_obstacle
+from graphpass.analysis.op_support import (
+    SIZED_BY_VALUES,
+    constant_slots,
+    is_reduced_away,
+    only_picks,
+    op_obstacle,
+)
 from graphpass.analysis.reasons import Cause, Reason, named
 from graphpass.analysis.shapes import Shapes
 from graphpass.analysis.sites import Site
@@ -25,6 +31,7 @@ from graphpass.schema.families import (
 from graphpass.schema.kernels import Device
 from graphpass.wording import Itemised, lines_of
 
+_MASK_INSTEAD = " (export it with `tf.where(mask, a, b)` or a reduction, which keep the sizes)"
 _HANDLE_DTYPES = frozenset({dtypes.RESOURCE, dtypes.VARIANT})
 
 
@@ -149,6 +156,9 @@ class _Judge:
                 reason, needs = self._functional(graph, node, shapes, static)
             else:
                 reason = op_obstacle(node, self.device)
+                # A function goes to the device whole, so no cluster ends at the padded tensor.
+                if static_args and reason is SIZED_BY_VALUES and is_reduced_away(graph, node):
+                    continue
                 slots = constant_slots(node) if self.device == "TPU" else []
                 if static_args and _picks_by_index(node, shapes):
                     slots = slots[-1:]
@@ -230,11 +240,8 @@ def _picks_by_index(node: Node, shapes: Shapes) -> bool:
     """Whether this is `x[:, i]`, which XLA compiles for any `i` (strided_slice_op.cc)."""
     if node.op != "StridedSlice" or len(node.inputs) != 4:
         return False
-    strides = shapes[node.inputs[3]].value or ()
-    free = node.attr("shrink_axis_mask") | node.attr("begin_mask") & node.attr("end_mask")
-    free |= node.attr("ellipsis_mask") | node.attr("new_axis_mask")
     is_moving = None in (shapes[node.inputs[1]].value or (None,))
-    return is_moving and set(strides) == {1} and all(free >> i & 1 for i in range(len(strides)))
+    return is_moving and only_picks(node, shapes[node.inputs[3]].value or ())
 
 
 def _offenders(function: Graph, obstacles: Mapping[str, Reason], most: int = 8) -> str:
@@ -251,8 +258,9 @@ def _offenders(function: Graph, obstacles: Mapping[str, Reason], most: int = 8) 
             parts.append(f"{path} > {reason.detail}")
             firsts.setdefault(reason.detail, f"{path} > {lines_of(reason.detail)[0]}")
         else:
-            parts.append(f"{path} ({op}) {reason.code.text}")
-            firsts.setdefault(reason.code, f"{named(path, op)} {reason.code.text}")
+            text = reason.code.text + _MASK_INSTEAD * (reason is SIZED_BY_VALUES and op == "Where")
+            parts.append(f"{path} ({op}) {text}")
+            firsts.setdefault(reason.code, f"{named(path, op)} {text}")
 
     def with_rest(shown: Collection[str]) -> list[str]:
         rest = len(obstacles) - len(shown)

@@ -207,7 +207,9 @@ class _Finder:
 
 
 def _is_scale(node: Node) -> bool:
-    """Whether it is the Rsqrt of a batch norm's variance, or that times gamma."""
+    """Whether it is the Rsqrt of a batch norm's variance, or that times gamma, folded or not."""
+    if node.op == "Const":
+        return any(user.op == "Mul" and "batchnorm" in user.name.lower() for user in node.users)
     roots = (node, *(tensor.node for tensor in node.inputs if node.op == "Mul"))
     return any(root.op == "Rsqrt" and "batchnorm" in root.name.lower() for root in roots)
 

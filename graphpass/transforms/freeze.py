@@ -26,13 +26,17 @@ from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import Message
 from graphpass.transforms.freeze_handles import Frozen, HandleRemover
 from graphpass.transforms.freeze_writes import without_unread_writes
-from graphpass.transforms.outcome import Outcome, counts_text
+from graphpass.transforms.outcome import Outcome, counts_text, left_alone
 from graphpass.wording import listed, printable
 
 # A loader adds nodes of its own, and copies the graph into larger messages.
 _MOST_BYTES = 0.95 * MAX_PROTO_BYTES
 # In a text file, a byte may be written as an escape of four characters.
 _TEXT_GROWTH = 4
+_WRITTEN = (
+    "a request may write such state, which starts from its stored value (if only training does, "
+    "put `-p prune --signature NAME` or `-p 'bind(FLAG=false)' -p fold-constants` first)"
+)
 
 
 def freeze(context: PassContext) -> Outcome:
@@ -41,9 +45,12 @@ def freeze(context: PassContext) -> Outcome:
     That reaches into loops and branches. The checkpoint goes, and so does what no output needs.
     Each weight is checked against its checksum, also with `--no-verify`.
 
-    Refused: a variable that is written or that `tf.data` reads, no V2 checkpoint, a model converted
-    for TPU serving, or a graph past 95% of 2 GiB. A write outside loops and branches is dropped if
-    no output depends on it, as with the seed of a Keras LSTM.
+    In a SavedModel, a variable that requests write stays one, as the state of a stateful LSTM does,
+    and the init op gives it its stored value. A write outside loops and branches is dropped if no
+    output depends on it, as with the seed of a Keras LSTM.
+
+    Refused: written variables in another format or with nothing else to freeze, no V2 checkpoint, a
+    model converted for TPU serving, or a graph past 95% of 2 GiB.
     """
     meta = context.meta
     ends = [ref.node for s in context.signatures for ref in (*s.fetched, *s.fed)]
@@ -72,11 +79,14 @@ def freeze(context: PassContext) -> Outcome:
     stored = stored_variables(graph, items)
     graph = without_write_backs(graph, frozenset(stored))
     graph, unread = without_unread_writes(context, graph, stored, ends)
+    state = _state_among(context, graph, stored, items)
+    variables -= (kept := {resource_name(item.state) for item in state})
+    stored = {n: t for n, t in stored.items() if resource_name(graph.nodes[n]) not in kept}
     frozen = {Ref(name): Frozen(name, t.dtype, values[t].shape) for name, t in stored.items()}
     remover = HandleRemover(context)
     graph = remover.run(graph, frozen)
     _require_no_handle_outside(context, graph, frozen, variables)
-    graph, new_init = _with_imports(meta, graph, tables, values)
+    graph, new_init = _with_imports(meta, graph, [*tables, *state], values)
     model = trimmed(
         context.model, meta.with_graphs([graph, *remover.functions.values()]), meta.signatures, None
     )
@@ -87,7 +97,7 @@ def freeze(context: PassContext) -> Outcome:
     frozen_kinds = counts_text(
         (len(variables), "variable"), (len(tables), "table"), (len(captures), "captured constant")
     )
-    notes = []
+    notes = [*left_alone(((item.state.name, _WRITTEN) for item in state), "variable")]
     if unread:
         notes.append(f"dropped the writes to {listed(unread, 3)}, on which no output depends")
     if new_init and model.kind != "savedmodel":
@@ -96,6 +106,19 @@ def freeze(context: PassContext) -> Outcome:
     return Outcome(
         model, summary, tuple(notes), objects=context.model if has_objects(meta) else None
     )
+
+
+def _state_among(
+    context: PassContext, graph: Graph, stored: dict[str, Stored], items: list[Restored]
+) -> list[Restored]:
+    """The variables that stay so. Only a SavedModel's loader will give them their values."""
+    if context.model.kind != "savedmodel":
+        return []
+    read_only = read_only_variables(context.meta.with_graphs([graph]), graph.nodes)
+    written = {resource_name(graph.nodes[name]) for name in stored if name not in read_only}
+    if all(resource_name(graph.nodes[name]) in written for name in stored):
+        return []
+    return [item for item in items if resource_name(item.state) in written]
 
 
 def _with_table_initializers(meta: MetaGraph, kept: set[str]) -> set[str]:
@@ -194,7 +217,7 @@ def _require_no_handle_outside(
 def _with_imports(
     meta: MetaGraph, graph: Graph, tables: list[Restored], values: dict[Stored, Array]
 ) -> tuple[Graph, str]:
-    """`graph` with an init op that also fills the restored tables, and its name if it is new."""
+    """`graph` with an init op that also fills this state, and its name if it is new."""
     if not tables:
         return graph, ""
     starting = graph.upstream(meta.init_nodes)

@@ -417,3 +417,17 @@ def warm_up_that_leaves_out_an_input(tf, bad, folder):
             default = tf.make_tensor_proto(np.ones((1, 4), "f4"))
             meta.signature_def["serving_default"].defaults["x"].CopyFrom(default)
     return path
+
+
+@case("TGT001", "warning", target="gpu")
+@in_graph
+def variable_of_a_function_on_a_gpu(tf, bad, x):
+    def is_set():
+        handle = tf.raw_ops.VarHandleOp(
+            dtype=tf.int32 if bad else tf.int64, shape=[], shared_name="v"
+        )
+        return tf.raw_ops.VarIsInitializedOp(resource=handle)
+
+    call = function(tf, is_set).get_concrete_function()
+    with tf.device("/GPU:0"):
+        return call()

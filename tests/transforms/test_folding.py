@@ -221,3 +221,20 @@ def test_a_folded_grouped_convolution_still_runs(tf, channels):
     result = graphpass.transform(graph.as_graph_def(), passes="fold-batch-norms", verify=False)
     assert not {"Mul", "BiasAdd"} & {node.op for node in result.model.to_graph_def().node}
     same(tf, graph, result, {"x:0": weights(2, 6, 6, 4)})
+
+
+@pytest.mark.parametrize("first", [(), ("fold-constants",)])
+def test_a_batch_norm_that_stays_is_named_after_any_pass(tf, first):
+    with v1_graph(tf) as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, 4], "x")
+        with tf.name_scope("late"):
+            y = tf.nn.batch_normalization(
+                tf.nn.relu(x @ weights(4, 4)), *[abs(weights(4))] * 4, 1e-3
+            )
+        tf.identity(y, "y")
+    done = graphpass.transform(
+        graph.as_graph_def(), passes=[*first, "fold-batch-norms"], verify=False
+    )
+    (note,) = done.passes[-1].notes
+    assert note.startswith("left 1 batch norm, as it follows a Relu")
+    assert "late/" in note

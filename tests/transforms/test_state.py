@@ -174,9 +174,29 @@ def test_prune_mends_unused_weights(stateful, tmp_path):
     assert len(mend(stateful, "SRV004", tmp_path / "out").metagraph().signatures) == 2
 
 
-def test_freeze_refuses_a_variable_that_a_signature_writes(stateful):
+def test_freeze_keeps_the_state_that_requests_carry(tf, tmp_path):
+    w, state = tf.Variable(weights(4, 4)), tf.Variable(weights(4), name="state")
+
+    def step(x):
+        return {"y": state.assign(tf.tanh(tf.linalg.matvec(w, x + state))) + 0}
+
+    spec = tf.TensorSpec([4], name="x")
+    path = save_module(tf, tmp_path / "m", [w, state], step=(step, spec))
+    result = graphpass.transform(path, passes="freeze", output=tmp_path / "out", prove_only=True)
+    assert [n.name for n in result.model.metagraph().nodes() if n.op == "VarHandleOp"] == ["state"]
+    assert "a request may write" in result.passes[0].notes[0]
+    for loaded in (v1_loaded, v2_loaded):
+        with loaded(tf, path) as old, loaded(tf, result.output) as new:
+            for _ in range(3):
+                assert_same(new("step", x=weights(4)), old("step", x=weights(4)))
+
+
+def test_freeze_refuses_a_model_whose_variables_are_all_written(tf, tmp_path):
+    total = tf.Variable(1.0)
+    add = (lambda x: {"y": total.assign_add(x) + 0}, tf.TensorSpec([], name="x"))
+    path = save_module(tf, tmp_path / "m", [total], add=add)
     with pytest.raises(graphpass.NotApplicableError, match=r"AssignAddVariableOp.*writes.*prune"):
-        graphpass.transform(stateful, passes="freeze")
+        graphpass.transform(path, passes="freeze")
 
 
 def test_freeze_drops_a_write_only_if_no_output_shows_it(tf, tmp_path):
@@ -193,8 +213,8 @@ def test_freeze_drops_a_write_only_if_no_output_shows_it(tf, tmp_path):
 
     spec = tf.TensorSpec([], name="x")
     path = save_module(tf, tmp_path / "m", [w, seed, relay], a=(serve, spec), b=(telling, spec))
-    with pytest.raises(graphpass.NotApplicableError, match="writes the variable"):
-        graphpass.transform(path, passes="freeze", verify=False)
+    both = graphpass.transform(path, passes="freeze", verify=False)
+    assert both.passes[0].notes[0].startswith("left 2 variables")
     result = applied(path, "prune", "freeze", signature="a", output=tmp_path / "out")
     assert "dropped the writes to seed, on which no output depends" in result.passes[1].notes
     assert_serves_alike(tf, path, result.output, "a", x=np.float32(3))

@@ -1,5 +1,6 @@
 """Serving: stored numbers that turn an output into NaN."""
 
+import contextlib
 import io
 import math
 import struct
@@ -16,6 +17,7 @@ from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import CALL_OPS
+from graphpass.schema.messages import Message
 
 _SMALLEST_FLOAT = 2.0**-126
 _PROBED = 16
@@ -121,6 +123,7 @@ def _weights(subject: AuditedGraph, top: Frame) -> Iterator[tuple[Tensor, str]]:
     index = subject.checkpoint
     if not isinstance(index, CheckpointIndex) or index.big_endian:
         return
+    shards: dict[int, list[tuple[Node, Message]]] = {}
     for key, variable, _ in subject.restored:
         entry = index.entries.get(key)
         if (
@@ -129,15 +132,17 @@ def _weights(subject: AuditedGraph, top: Frame) -> Iterator[tuple[Tensor, str]]:
             and variable.name in subject.served
             and entry.offset >= 0
         ):
-            path = index.shard(entry.shard_id)
-            try:
-                with path.open("rb") if path.is_file() else io.BytesIO() as file:
+            shards.setdefault(entry.shard_id, []).append((variable, entry))
+    for number, stored in shards.items():
+        # STR014 reports a shard that cannot be read.
+        with contextlib.suppress(OSError):
+            path = index.shard(number)
+            with path.open("rb", buffering=0) if path.is_file() else io.BytesIO() as file:
+                for variable, entry in stored:
                     file.seek(entry.offset)
-                    content = file.read(max(0, min(entry.size, 8 * _PROBED)))
-            except OSError:
-                return  # STR014 reports the shard.
-            if _is_nan(content, entry.dtype):
-                yield Tensor(top, Ref(variable.name)), "the checkpoint holds NaN for this variable"
+                    if _is_nan(file.read(max(0, min(entry.size, 8 * _PROBED))), entry.dtype):
+                        cause = "the checkpoint holds NaN for this variable"
+                        yield Tensor(top, Ref(variable.name)), cause
 
 
 def _is_nan(content: bytes, dtype: int) -> bool:

@@ -10,7 +10,7 @@ from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.reach import Reach
 from graphpass.auditing.requirements import Same, unmet_by
 from graphpass.auditing.rule import EXPORT_AGAIN, rule
-from graphpass.ir import Node, Ref
+from graphpass.ir import ARG, Node, Ref
 from graphpass.ir.attrs import Shape
 from graphpass.ops.symbolic.facts import conflict
 from graphpass.wording import shape_text
@@ -75,8 +75,12 @@ def _as_called(subject: AuditedGraph) -> list[Shapes]:
 
 
 def _stale(facts: Shapes) -> Iterator[tuple[Node, Shape, Shape]]:
+    sound = set[tuple[int, int]]()
     for name, node in facts.graph.nodes.items():
-        if "_output_shapes" not in node.attrs:
+        if "_output_shapes" not in node.attrs or node.op == ARG:
+            continue
+        # Most nodes share their attributes, and the fact of their one output, with another.
+        if (key := (id(node.attrs), id(facts[Ref(name)]))) in sound:
             continue
         recorded = node.attr("_output_shapes")
         for port, shape in enumerate(recorded if isinstance(recorded, tuple) else ()):
@@ -86,6 +90,8 @@ def _stale(facts: Shapes) -> Iterator[tuple[Node, Shape, Shape]]:
                 sizes = (0,)
             if isinstance(shape, tuple) and shape != sizes and conflict(sizes, shape):
                 yield node, shape, sizes
+            elif len(recorded) == 1:
+                sound.add(key)
 
 
 @rule("SRV011", "warning", "Declare the size in the signature, or compute it with `tf.shape`.")

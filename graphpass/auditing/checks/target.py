@@ -66,6 +66,7 @@ def no_kernel(subject: AuditedGraph) -> Iterator[Hit]:
             if judged.get(kind, True) and not subject.in_cluster(node):
                 judged[kind] = _kernel_fault(subject, graph, node)
                 yield from filter(None, [judged[kind]])
+    yield from _variables_on_gpus(subject) if subject.target == "gpu" else ()
     # Python may call any function, and no device has another Cast.
     for graph, node in subject.nodes_of("Cast"):
         if (
@@ -330,6 +331,16 @@ def _window_faults(graph: Graph, node: Node) -> Iterator[Hit]:
         yield at(graph, node, f"{node.op} with unequal strides needs oneDNN", "warning")
     elif node.op != "Conv2D" and set(node.attr("dilations") or (1,)) != {1}:
         yield at(graph, node, f"{node.op} with dilations needs oneDNN", "warning")
+
+
+def _variables_on_gpus(subject: AuditedGraph) -> Iterator[Hit]:
+    """A handle inside a function names the variable of the device that its call is pinned to."""
+    for frame, node in subject.serving.runs("VarHandleOp".__eq__):
+        devices = (call.device for _, call in frame.calls_above() if call.device)
+        pin = None if node.device else parse_pin(next(devices, ""))
+        if pin and pin.kind == "GPU" and (fault := _mismatch(node, "GPU")):
+            fix = "Convert the original again, or keep this variable on the host."
+            yield at(frame.graph, node, f"{fault}, on which its function is called", "warning", fix)
 
 
 def _kernel_fault(subject: AuditedGraph, graph: Graph, node: Node) -> Hit | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from graphpass.analysis.op_support import kernel_obstacle
+from graphpass.analysis.op_support import is_reduced_away, kernel_obstacle, only_picks
 from graphpass.analysis.variables import resource_name
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
@@ -12,6 +12,7 @@ from graphpass.auditing.shardings import sharding_faults, split_variable_fault, 
 from graphpass.devices.clusters import OUTSIDE_ATTR, cluster_of
 from graphpass.ir import Graph, MetaGraph, Node
 from graphpass.ir.marks import PADS_ATTR, is_last_resort
+from graphpass.ir.tensors import constant_values
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import TF1_CONTROL_FLOW_OPS
@@ -67,7 +68,7 @@ def shape_operand_not_constant(subject: AuditedGraph) -> Iterator[Hit]:
 
     The first request fails with "must be a compile-time constant". Operands that follow from
     constants and from the shapes of tensors are fine. The bounds of a strided slice may vary if
-    its size does not, which is a warning.
+    its size does not, which is a warning unless they only pick one position.
     """
     for program in subject.tpu:
         from graphpass.auditing.operands import unknown_operands
@@ -76,7 +77,9 @@ def shape_operand_not_constant(subject: AuditedGraph) -> Iterator[Hit]:
             message = f"the operand {name} of {node.op} is not known at compile time"
             if name not in _MAY_VARY.get(node.op, ()):
                 yield program.hit(message, node, graph=graph)
-            elif node.op != "Slice":
+            elif node.op != "Slice" and not only_picks(
+                node, constant_values(graph.nodes[node.inputs[3].node]) or ()
+            ):
                 yield program.hit(message, node, "warning", graph)
 
 
@@ -91,14 +94,15 @@ def recompiles(subject: AuditedGraph) -> Iterator[Hit]:
     That stalls a request for seconds or minutes. It is a note where only the first dimension
     varies, and nothing behind a BatchFunction with `allowed_batch_sizes`. A length that is padded
     to buckets does not count. Ops whose result has a size that depends on values, such as Where,
-    are reported too.
+    are reported too, unless that is only reduced.
     """
     if not subject.tpu:
         return
 
     for program in subject.tpu:
         for graph, node in program.body_where(lambda n: has(n.op, Trait.VALUE_SHAPED)):
-            if not node.op.startswith("Xla") and OUTSIDE_ATTR not in node.attrs:
+            is_meant = node.op.startswith("Xla") or is_reduced_away(graph, node)
+            if not is_meant and OUTSIDE_ATTR not in node.attrs:
                 message = f"the size of {node.op}'s result depends on values, so XLA must pad it"
                 yield at(graph, node, message, fix=_ON_HOST)
     programs = {program.cluster.metadata: program for program in subject.tpu}

@@ -1,6 +1,6 @@
 """The replicated form for CPUs, GPUs and workers: one function, called once on each device."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphpass.conversion.forms.collectives import Collectives
@@ -9,9 +9,12 @@ from graphpass.conversion.outline import Call, CallSite
 from graphpass.conversion.replica_body import ExampleCounts, ReplicaBody
 from graphpass.conversion.replicate import PLAIN_JOINS, Replication
 from graphpass.devices.hosts import REPLICA_ATTR
+from graphpass.devices.pins import parse_pin
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.planning.weights import is_weight
+from graphpass.schema import dtypes
+from graphpass.schema.kernels import kernel_constraints
 
 
 @dataclass
@@ -29,11 +32,11 @@ class HostCaller:
     mirrors: list[MirroredWeights] | None
 
     def __call__(self, at: CallSite) -> Call:
-        at = _reading_once(at) if self.mirrors is None else at
+        at = _reading_once(at, lambda ref: not self._keeps(at, ref))
         site, subgraph = at.placement.site, at.subgraph
         host = Replication(at, len(self.devices))
         weights = [r for r in subgraph.inputs if is_weight(site, r) and not at.placement.rows(r)]
-        weights = [] if self.mirrors is None else weights
+        weights = [ref for ref in weights if self._keeps(at, ref)]
         narrowed = set(self.narrowed.get(at.name, ()))
         mirrors = MirroredWeights(at.placement, at.name, self.key, weights, self.devices, narrowed)
         waits, functions = list(at.controls), list[Graph]()
@@ -71,15 +74,25 @@ class HostCaller:
         results = host.results(outputs, self.collectives.joins)
         return Call(results, done, [body, *functions], [done, *self.collectives.started])
 
+    def _keeps(self, at: CallSite, weight: Ref) -> bool:
+        """Whether the devices hold a copy. A GPU has no variables of some dtypes, such as int32."""
+        site = at.placement.site
+        dtype = site.variables.get(weight.node) or dtypes.base(site.graph.dtype(weight))
+        is_held = any(dtype in one["dtype"] for one in kernel_constraints("GPU", "VarHandleOp"))
+        on_gpu = any(pin and pin.kind == "GPU" for pin in map(parse_pin, self.devices))
+        return self.mirrors is not None and (is_held or not on_gpu)
 
-def _reading_once(at: CallSite) -> CallSite:
-    """The cluster with its reads of variables on the host, so that all replicas get one value."""
+
+def _reading_once(at: CallSite, is_wanted: Callable[[Ref], bool]) -> CallSite:
+    """The cluster with these variables read on the host, so that all replicas get one value."""
     nodes, subgraph, values = at.placement.site.graph.nodes, at.subgraph, dict[Ref, Ref]()
-    handles = set(subgraph.inputs)
+    handles = set(filter(is_wanted, subgraph.inputs))
     for node in map(nodes.__getitem__, subgraph.nodes):
         if node.op == "ReadVariableOp" and node.inputs[0] in handles:
             handle, dtype = at.resolve(node.inputs[0]), node.attr("dtype")
             values[Ref(node.name)] = at.builder.add("ReadVariableOp", handle, dtype=dtype)
+    if not values:
+        return at
     rest = tuple(name for name in subgraph.nodes if Ref(name) not in values)
     taken = {ref for name in rest for ref in nodes[name].inputs}
     inputs = (*filter(taken.__contains__, subgraph.inputs), *values)
