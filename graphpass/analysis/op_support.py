@@ -10,7 +10,6 @@ from graphpass.ir.tensors import constant_tensor, constant_values
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, describe, has
 from graphpass.ops.refusals import refusing_slot
-from graphpass.ops.stablehlo.axes import RULES
 from graphpass.ops.stablehlo.call import effect_of, platforms
 from graphpass.ops.stablehlo.module import CALL_MODULE, module_of
 from graphpass.schema import dtypes
@@ -71,6 +70,8 @@ def op_obstacle(node: Node, device: Device) -> Reason | None:
 
 
 def _module_obstacle(node: Node, device: Device) -> Reason | None:
+    from graphpass.ops.stablehlo.axes import RULES
+
     built, own = platforms(node), {"CUDA", "ROCM"} if device == "GPU" else {device}
     # With the check off, TensorFlow takes the first platform's branches, and its custom calls.
     is_unchecked = "platform" in node.attr("disabled_checks", ()) and all(

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.tensor_paths import TensorPaths
 from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
@@ -184,6 +183,8 @@ def _named_tensor(model: Model, meta: MetaGraph, text: str, flag: str) -> Ref:
     sides = (s.inputs if flag == "--inputs" else s.outputs for s in by_preference(meta))
     if info := next((side[text] for side in sides if text in side), None):
         return info.refs[0]
+    from graphpass.analysis.tensor_paths import TensorPaths
+
     try:
         found, port = TensorPaths(replace(meta, functions={}), graph.nodes).find(text)
     except OptionError as error:

@@ -14,7 +14,6 @@ from graphpass.api.load import ModelSource, opening, read
 from graphpass.api.options import Feeding, Opening, Selecting
 from graphpass.api.typed import selection, verify_options
 from graphpass.api.values import Names, OptionalPath, Progress, comma_separated
-from graphpass.auditing import baseline as baselines
 from graphpass.auditing.engine import examine
 from graphpass.auditing.findings import TARGETS, Audit, Audited, Finding, Unreadable
 from graphpass.auditing.hit import SEVERITIES
@@ -82,6 +81,8 @@ def audit(
     mesh = _topology(topology, settings) if device in (None, "tpu") else None
     chosen = selection(keywords := Keywords(AuditKeywords, given))
     known = settings.path("baseline") if baseline is None else Path(baseline)
+    if known is not None or write_baseline:
+        from graphpass.auditing import baseline as baselines
     accepting = None if known is None or write_baseline else baselines.read_baseline(known)
 
     several = isinstance(model, list | tuple)

@@ -1,7 +1,7 @@
 """One MetaGraph under audit, with what several rules need to know of it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from graphpass.auditing.requirements import Same
     from graphpass.devices.topology import Topology
 
-_MOST_IMPORTED = 1500
+_MOST_IMPORTED, _MOST_SAVING = 1500, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +151,15 @@ class AuditedGraph:
     def shapes(self) -> "FrameShapes":
         from graphpass.analysis.frame_shapes import FrameShapes
 
-        return FrameShapes(self.meta)
+        meta = self.meta
+        # No loader runs the function that saves, which may be a third of the model.
+        saving = meta.functions_under(
+            map(meta.graph.nodes.__getitem__, meta.graph.upstream(meta.save_nodes))
+        )
+        large = {name for name in saving if len(meta.functions[name].nodes) > _MOST_SAVING}
+        large -= self.running.paths.keys()
+        kept = {name: function for name, function in meta.functions.items() if name not in large}
+        return FrameShapes(replace(meta, functions=kept) if large else meta)
 
     @cached_property
     def imported(self) -> "list[Shapes]":

@@ -282,7 +282,7 @@ class ObjectGraph:
         if len(returned) > len(function.results):
             return "is recorded with more results than its function has"
         top = self.meta.graph
-        for _, call in (place for place in self.meta.callers[name] if place[0] is top):
+        for call in (one for one in self.meta.calls_in(top) if name in self.meta.callees(one)):
             for ref, at in zip(call.inputs[::-1], record.bound_inputs[::-1], strict=False):
                 node = top.nodes.get(ref.node)
                 if (

@@ -76,6 +76,43 @@ def text(path: Path) -> None:
     tf.saved_model.save(root, str(path), function(serve, _TEXTS))
 
 
+def detector(path: Path) -> None:
+    """Boxes, crops and the ops around them."""
+
+    def serve(x: Any) -> Any:
+        corners = tf.sigmoid(x)
+        boxes = tf.concat([corners[:, :2] / 2, tf.clip_by_value(corners[:, 2:] + 0.5, 0, 1)], -1)
+        kept = tf.image.non_max_suppression(boxes, tf.unstack(x, axis=1)[0], 3)
+        image = tf.nn.lrn(tf.nn.atrous_conv2d(normal(1, 8, 8, 3), normal(3, 3, 3, 4), 2, "SAME"))
+        crops = tf.image.crop_and_resize(image, tf.gather(boxes, kept), kept * 0, [2, 2])
+        flat = tf.squeeze(tf.nn.space_to_depth(crops, 2), [1, 2])
+        rounded = tf.quantization.fake_quant_with_min_max_args(tf.reverse(flat, [1]))
+        return {"y": tf.pad(tf.expand_dims(rounded, -1), [[0, 0], [0, 1], [0, 0]])}
+
+    tf.saved_model.save(tf.Module(), str(path), function(serve, ROWS))
+
+
+def recurrent(path: Path) -> None:
+    root = tf.Module()
+    root.w, root.u = tf.Variable(normal(2, 6)), tf.Variable(normal(3, 6))
+
+    def serve(x: Any) -> Any:
+        steps = tf.TensorArray(tf.float32, 2).unstack(
+            tf.transpose(tf.reshape(x, [-1, 2, 2]), [1, 0, 2])
+        )
+
+        def step(i: Any, h: Any, states: Any) -> Any:
+            gate, new = tf.split(steps.read(i) @ root.w + h @ root.u, 2, 1)
+            h = tf.sigmoid(gate) * tf.tanh(new)
+            return i + 1, h, states.write(i, h)
+
+        start = 0, tf.zeros([tf.shape(x)[0], 3]), tf.TensorArray(tf.float32, 2)
+        _, h, states = tf.while_loop(lambda i, *_: i < 2, step, start)
+        return {"last": h, "all": tf.transpose(states.stack(), [1, 0, 2])}
+
+    tf.saved_model.save(root, str(path), function(serve, ROWS))
+
+
 def compiled(path: Path) -> None:
     root = tf.Module()
     root.w = tf.Variable(normal(4, 4))
@@ -137,5 +174,5 @@ def tf1_tables(path: Path) -> None:
 if __name__ == "__main__":
     for name in OWN:
         models.build(name, Path(sys.argv[1], name))
-    for build in (images, sequences, text, compiled, objects, tf1_tables):
+    for build in (images, sequences, text, detector, recurrent, compiled, objects, tf1_tables):
         build(Path(sys.argv[1], build.__name__))

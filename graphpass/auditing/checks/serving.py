@@ -1,6 +1,5 @@
 """Serving: what a model does, or carries, that an inference server should not."""
 
-import hashlib
 import math
 import re
 from collections.abc import Iterator
@@ -127,7 +126,7 @@ def duplicated_weights(subject: AuditedGraph) -> Iterator[Hit]:
         seen = set()
         for graph, node in places if len(places) > 1 else ():
             content = node.attrs["value"].tensor.tensor_content
-            if (digest := hashlib.sha256(content).digest()) in seen and content:
+            if (digest := hash(content)) in seen and content:
                 yield at(graph, node, "another constant has the same content")
             seen.add(digest)
     if isinstance(subject.checkpoint, CheckpointIndex):

@@ -96,7 +96,10 @@ def wrong_dtype(subject: AuditedGraph) -> Iterator[Hit]:
             is_unused = not graph.name and name not in subject.served
             repair = "prune" if is_unused and _is_write(graph, name) else ""
             yield Hit(message, graph.name, name, subject.gravity(graph.name), repair=repair)
-    for frame, node in subject.running.runs(_HOLDS_DTYPE.__contains__):
+    # Where all variables and all that use one agree on a dtype, none needs to be followed.
+    kinds = {node.kind: node for _, node in subject.nodes_of("VarHandleOp", *_HOLDS_DTYPE)}
+    is_mixed = len({str(node.attr("dtype")) for node in kinds.values()}) > 1
+    for frame, node in subject.running.runs(_HOLDS_DTYPE.__contains__) if is_mixed else ():
         handle, dtype = origin(frame, node, 0), node.attr("dtype")
         if handle and handle.node.op == "VarHandleOp" and handle.node.attr("dtype") != dtype:
             held = dtypes.name(handle.node.attr("dtype"))

@@ -1,6 +1,7 @@
 """XlaCallModule, whose rules come from its StableHLO."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from graphpass.ir import Node
 from graphpass.ops.batch_rule import BatchContext, Outcome, Unsplittable
@@ -8,12 +9,17 @@ from graphpass.ops.cost_rule import unknown_cost
 from graphpass.ops.entry import Op
 from graphpass.ops.shape_rule import ShapeContext
 from graphpass.ops.stablehlo.call import effect_of
-from graphpass.ops.stablehlo.follow import Followed, follow
 from graphpass.ops.stablehlo.module import CALL_MODULE, module_of
 from graphpass.ops.symbolic.facts import Fact
 
+if TYPE_CHECKING:
+    from graphpass.ops.stablehlo.follow import Followed
 
-def _followed(node: Node, inputs: Sequence[Fact]) -> Followed:
+
+def _followed(node: Node, inputs: Sequence[Fact]) -> "Followed":
+    # Few models hold a module, so its rules are loaded only for those.
+    from graphpass.ops.stablehlo.follow import follow
+
     found = follow(module_of(node), tuple(fact.shape for fact in inputs))
     if len(found.shapes) != len(node.output_dtypes()):
         raise ValueError("the module has other results than the node")

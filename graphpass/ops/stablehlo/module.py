@@ -1,10 +1,8 @@
 """A module as plain data, read once for each content."""
 
-import hashlib
 import importlib.util
 import json
 import os
-import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -139,6 +137,9 @@ def module_of(node: Node) -> Module:
 
 
 def read_module(content: bytes) -> Module:
+    # Every command loads this file, and few models hold a module.
+    import hashlib
+
     key = hashlib.sha256(content).digest()
     if (module := _modules.get(key)) is None:
         if len(_modules) >= _REMEMBERED:
@@ -157,6 +158,8 @@ def _read(content: bytes) -> Module:
         return Module({}, problem="it is not StableHLO bytecode; export the model again")
     if importlib.util.find_spec("jaxlib") is None:
         return Module({}, problem="jaxlib is missing; `pip install jaxlib`")
+    import subprocess
+
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
     paths = os.pathsep.join(path for path in sys.path if path not in ("", str(Path.cwd())))
     try:
