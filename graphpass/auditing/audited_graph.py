@@ -22,6 +22,9 @@ from graphpass.io.checkpoint_objects import read_objects
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.marks import must_compile
 from graphpass.ir.validate import Fault, call_faults, wiring_faults
+from graphpass.ops.symbolic.facts import conflict
+from graphpass.ops.symbolic.recorded import listed_shapes
+from graphpass.schema import dtypes
 from graphpass.schema.families import ENTER_OPS, VARIABLE_OPS, is_tpu_op
 from graphpass.schema.messages import Message
 
@@ -162,15 +165,26 @@ class AuditedGraph:
         return FrameShapes(replace(meta, functions=kept) if large else meta)
 
     @cached_property
+    def called(self) -> "list[Shapes]":
+        """The facts in each function of a SavedModel that can run, for its first call."""
+        known = {"": self.shapes.top}
+        for graph, call in self.anything.calls if self.model.kind == "savedmodel" else ():
+            for name in self.library.callees(graph, call):
+                if name not in known and graph.name in known:
+                    known[name] = known[graph.name].inside(call.name, name)
+        return [*known.values()][1:]
+
+    @cached_property
     def imported(self) -> "list[Shapes]":
-        """The facts in the functions that only `tf.saved_model.load` looks at, as they declare.
+        """The facts by which `tf.saved_model.load` imports a function, unless `called` has them.
 
         Keras 2 saves its layers many times over, so past a limit only the small ones are followed,
         and those with an op whose shapes have changed between releases.
         """
         functions = self.meta.functions.values() if self.model.kind == "savedmodel" else ()
         idle = [function for function in functions if function.name not in self.anything.paths]
-        found, room = [], _MOST_IMPORTED
+        odd = (facts.graph.name for facts in self.called if _is_declared_otherwise(facts))
+        found, room = [self.shapes.top.inside("", name) for name in odd], _MOST_IMPORTED
         for function in sorted(idle, key=lambda function: len(function.nodes)):
             is_dated = any(op.startswith("FusedBatchNormGrad") for op in function.ops)
             if room > 0:
@@ -304,3 +318,14 @@ class AuditedGraph:
             return []
         index = index if isinstance(index, CheckpointIndex) else None
         return ObjectGraph(self.meta, saved, index, self.stored_objects).obstacles()
+
+
+def _is_declared_otherwise(facts: "Shapes") -> bool:
+    """Whether a function is called with other shapes than it declares."""
+    args = (facts.graph.nodes[name] for name in facts.graph.args)
+    return any(
+        conflict(shape, facts[Ref(arg.name)].sizes)
+        for arg in args
+        if arg.attrs["T"].type != dtypes.RESOURCE
+        for shape in listed_shapes(arg, "_output_shapes")[:1]
+    )

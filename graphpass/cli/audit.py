@@ -38,7 +38,7 @@ from graphpass.wording import printable
 @click.option("--write-baseline", metavar="FILE", help="Accept all present findings in this file.")
 @click.option("--config", metavar="FILE", help="Settings. Default: the nearest pyproject.toml.")
 @click.option("--isolated", is_flag=True, help="Read no settings.")
-@click.option("--run", is_flag=True, help="Also load the model, and send each signature requests.")
+@click.option("--run", is_flag=True, help="Also send the model requests, under both loaders.")
 @click.option("--fix", is_flag=True, help="Run the passes that the findings name, verified.")
 @click.option("-o", "--output", metavar="OUT", help="Where --fix writes the repaired model.")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
@@ -51,7 +51,7 @@ from graphpass.wording import printable
 @options.flags(AuditKeywords)
 @options.format_option("sarif")
 def command(models: tuple[str, ...], style: str, **keywords: Any) -> None:
-    """Find what would stop a model from serving.
+    """Find what would stop a model from loading or serving.
 
     It checks structure, safety, kernels and devices, older runtimes, TPU clusters, collectives and
     serving. `graphpass explain` lists the rules. Nothing is executed without --run or --fix.

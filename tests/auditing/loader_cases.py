@@ -333,3 +333,19 @@ def collection_of_a_removed_node(tf, bad, folder):
 def damaged_debug_information(meta, bad, path):
     (path / "debug").mkdir()
     (path / "debug/saved_model_debug_info.pb").write_bytes(b"version 1 of a pointer" * bad)
+
+
+@case("STR023", "warning", judged=True)
+@with_objects
+def argument_declared_with_another_shape(meta, bad, path):
+    for body in meta.graph_def.library.function:
+        if {"MatMul", "AddV2"} <= {node.op for node in body.node_def}:
+            body.arg_attr[0].attr["_output_shapes"].list.shape[0].dim[1].size += bad
+
+
+@case("TGT001", "warning")
+@with_objects
+def no_kernel_in_an_exported_function(meta, bad, path):
+    body = body_of(meta, "extra")
+    cast = body.node_def.add(name="text", op="Cast", input=[body.signature.input_arg[0].name])
+    cast.attr["SrcT"].type, cast.attr["DstT"].type = 1, 7 if bad else 3

@@ -32,7 +32,7 @@ def mismatched_shapes(subject: AuditedGraph) -> Iterator[Hit]:
     for facts in subject.imported:
         for node in facts.graph.nodes.values():
             for fault in filter(None, map(_fault, unmet_by(node, facts))):
-                message = f"in a function that only Python can call, {node.op} {fault}"
+                message = f"as tf.saved_model.load imports this function, {node.op} {fault}"
                 yield at(facts.graph, node, message, "warning")
 
 
@@ -56,22 +56,12 @@ def stale_shape(subject: AuditedGraph) -> Iterator[Hit]:
     for node, shape, sizes in _stale(subject.shapes.top):
         message = f"is recorded as {shape_text(shape)}, and is {shape_text(sizes)}"
         yield at(subject.meta.graph, node, message)
-    for facts in (*_as_called(subject), *subject.imported):
+    for facts in (*subject.called, *subject.imported):
         for node, shape, sizes in _stale(facts):
             message = (
                 f"{_PYTHON} this is recorded as {shape_text(shape)}, and is {shape_text(sizes)}"
             )
             yield at(facts.graph, node, message, "warning")
-
-
-def _as_called(subject: AuditedGraph) -> list[Shapes]:
-    """The facts in each function that can run, for its first call."""
-    known = {"": subject.shapes.top}
-    for graph, call in subject.anything.calls if subject.model.kind == "savedmodel" else ():
-        for name in subject.library.callees(graph, call):
-            if name not in known and graph.name in known:
-                known[name] = known[graph.name].inside(call.name, name)
-    return [*known.values()][1:]
 
 
 def _stale(facts: Shapes) -> Iterator[tuple[Node, Shape, Shape]]:

@@ -67,14 +67,7 @@ def no_kernel(subject: AuditedGraph) -> Iterator[Hit]:
                 judged[kind] = _kernel_fault(subject, graph, node)
                 yield from filter(None, [judged[kind]])
     yield from _variables_on_gpus(subject) if subject.target == "gpu" else ()
-    # Python may call any function, and no device has another Cast.
-    for graph, node in subject.nodes_of("Cast"):
-        if (
-            graph.name not in subject.running.paths
-            and graph.name
-            and (fault := _mismatch(node, "CPU"))
-        ):
-            yield at(graph, node, f"{fault}, in a function that no signature runs", "warning")
+    yield from _refused_dtypes(subject)
 
 
 @rule("TGT002", "error", "Export the model with attributes that the CPU kernel accepts.")
@@ -331,6 +324,23 @@ def _window_faults(graph: Graph, node: Node) -> Iterator[Hit]:
         yield at(graph, node, f"{node.op} with unequal strides needs oneDNN", "warning")
     elif node.op != "Conv2D" and set(node.attr("dilations") or (1,)) != {1}:
         yield at(graph, node, f"{node.op} with dilations needs oneDNN", "warning")
+
+
+def _refused_dtypes(subject: AuditedGraph) -> Iterator[Hit]:
+    """Python may call a function that no signature runs. One for a GPU's own ops is left alone."""
+    meta = subject.meta
+    exported = meta.with_callees(meta.source.object_graph_def.concrete_functions)
+    idle = (name for name in exported if name not in subject.running.paths)
+    faults: dict[object, str] = {}
+    for name in idle if subject.target == "cpu" else ():
+        for node in () if name in subject.compiled else meta.functions[name].nodes.values():
+            if node.op != ARG and node.kind not in faults:
+                faults[node.kind] = _mismatch(node, "CPU") * bool(
+                    kernel_constraints("CPU", node.op)
+                )
+            if fault := faults.get(node.kind):
+                message = f"{fault}, in a function that no signature runs"
+                yield at(meta.functions[name], node, message, "warning")
 
 
 def _variables_on_gpus(subject: AuditedGraph) -> Iterator[Hit]:

@@ -200,6 +200,7 @@ REQUIREMENTS: dict[str, Requirement] = by_op(
         "TensorListGetItem TensorListSetItem": _list_item,
         "Assert": _asserted,
         "Fill RandomStandardNormal RandomUniform RandomUniformInt TruncatedNormal": _sized_by(0),
+        "NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5": _sized_by(2),
         "TensorListReserve Tile": _sized_by(1),
     }
 )
