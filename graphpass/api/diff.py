@@ -27,7 +27,7 @@ def diff(
     """
     if output is None and (focus is not None or depth is not None):
         raise OptionError("--focus and --depth choose the view of a picture; add -o FILE")
-    old, new = load_pair(before, after, {"trust": trust, "op_library": op_library})
+    old, new = load_pair(before, after, {"trust": trust, "op_library": op_library}, whole=True)
     chosen = None if tags is None else comma_separated(tags)
     steps.begin("comparing the models")
     if output is None:

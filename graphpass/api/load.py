@@ -48,18 +48,25 @@ def load(model: ModelSource, *, trust: bool = False, op_library: Names = None) -
 
 
 def load_pair(
-    before: ModelSource, after: ModelSource, given: Mapping[str, Any]
+    before: ModelSource, after: ModelSource, given: Mapping[str, Any], *, whole: bool = False
 ) -> tuple[Model, Model]:
-    """Two models to compare. A Keras file has no keys of its own, and gets those of the other."""
+    """Two models to compare. A Keras file has no keys of its own, and gets those of the other.
+
+    Unless `whole`, it and an export of Keras 2 lose their objects, which have nothing in common.
+    """
     is_turned = is_keras(before) and not is_keras(after)
     first = loaded(after if is_turned else before, given)
     source = before if is_turned else after
     if is_keras(source):
-        from graphpass.runtime.keras_keys import keys_of
+        from graphpass.edit.trimming import without_objects
+        from graphpass.runtime.keras_keys import is_keras_2, keys_of
 
         meta = next((m for m in first.metagraphs if "serve" in m.tags), first.metagraphs[0])
         exported = read(source, keys=keys_of(meta), **opening(given))
         source = public(_with_only(exported, meta.signatures.keys()))
+        if not whole and is_keras_2(meta) and len(first.metagraphs) == 1:
+            _log.info("%s is from Keras 2, so only its signatures are compared", first.label)
+            first, source = public(without_objects(first)), public(without_objects(source))
     second = loaded(source, given)
     return (second, first) if is_turned else (first, second)
 

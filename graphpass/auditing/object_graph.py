@@ -153,6 +153,10 @@ class ObjectGraph:
         methods = {c.local_name: c.node_id for c in node.children if c.local_name in METHODS[:2]}
         if METHODS[0] not in methods and at in self.captured:
             return "is a resource that nothing creates"
+        if METHODS[1] not in methods and at in self.captured and self._exists(methods[METHODS[0]]):
+            makers = self.meta.with_callees(traces_of(self.nodes[methods[METHODS[0]]]))
+            if any("HashTableV2" in self.meta.functions[name].ops for name in makers):
+                return "is a table that nothing initialises"
         wrong = (n for n, to in methods.items() if self._exists(to) and not self._is_callable(to))
         return next((f"is a resource whose {name} is no function" for name in wrong), "")
 
@@ -207,12 +211,22 @@ class ObjectGraph:
                 yield Obstacle("malformed", fault, None, name)
             try:
                 given = structures.arguments_of(record)
-                structures.decoded(record.output_signature)
+                returned = [*structures.specs_in(structures.decoded(record.output_signature))]
             except ValueError as error:
                 holders = (at for at, node in enumerate(self.nodes) if name in traces_of(node))
                 what = next(map(self.label, holders), "a function")
                 yield self._refusal(what, error, None, name)
                 continue
+            function = self.meta.functions.get(name)
+            if (
+                function
+                and returned
+                and all(spec.dtype for spec in returned)
+                and len(returned) != len(function.results)
+            ):
+                yield Obstacle(
+                    "function", "a call gets other results than are recorded", None, name
+                )
             passed, taken = self._argument_dtypes(name, given)
             # A function takes a tensor once, however often it was passed.
             if all(passed) and len(passed) == len(taken) and passed != taken:
@@ -270,17 +284,14 @@ class ObjectGraph:
                     yield Obstacle("malformed", f"the signature {key} {fault}", None, name)
 
     def _call_fault(self, name: str) -> str:
-        function, record = self.meta.functions[name], self.saved.concrete_functions[name]
+        record = self.saved.concrete_functions[name]
         try:
             given = structures.arguments_of(record)
-            returned = [*structures.specs_in(structures.decoded(record.output_signature))]
         except ValueError:
             return ""
         passed, taken = self._argument_dtypes(name, given)
         if given is not None and all(passed) and len(passed) != len(taken):
             return "is recorded with other arguments than its function takes"
-        if len(returned) > len(function.results):
-            return "is recorded with more results than its function has"
         top = self.meta.graph
         for call in (one for one in self.meta.calls_in(top) if name in self.meta.callees(one)):
             for ref, at in zip(call.inputs[::-1], record.bound_inputs[::-1], strict=False):

@@ -128,3 +128,10 @@ def _filter_collection(collection: Message, before: Graph, after: Graph) -> bool
         if any(name not in after.nodes for name in names):
             del values[index]
     return bool(values) or not had_some
+
+
+def without_objects(model: Model) -> Model:
+    """`model` with all that a session runs, so that `tf.saved_model.load` takes it as a TF1 one."""
+    meta, names = model.metagraphs[0], model.metagraphs[0].source.saver_def
+    saver = Saver(names.save_tensor_name, names.restore_op_name) if model.files.checkpoint else None
+    return trimmed(model, meta, meta.signatures, saver)

@@ -155,6 +155,9 @@ class Alignment:
             return None if bases == [*pair[:2]] else [_Pair(bases[0], bases[1], pair.order)]
         if old.array.ndim == len(pair.order):
             old = old._replace(array=old.array.transpose(pair.order))
+        bare = [one._replace(array=one.array.squeeze()) for one in (old, new)]
+        if not pair.order and old.array.shape != new.array.shape and agree(bare[0], bare[1]):
+            return self._note("computation", "the same values have other axes of size 1")
         if (pair.order and old.array.ndim not in (0, len(pair.order))) or not agree(old, new):
             return self._note("data", "the stored values differ")
         is_cast = all(base in self.terms.arrays for base in bases) and not pair.order

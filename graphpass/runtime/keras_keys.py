@@ -48,6 +48,12 @@ def keys_of(meta: MetaGraph) -> Keys | None:
     return Keys(alike, inputs, outputs)
 
 
+def is_keras_2(meta: MetaGraph) -> bool:
+    """Whether it has the layers, the optimiser and the training functions that Keras 2 saved."""
+    objects = meta.source.object_graph_def.nodes
+    return any(one.user_object.identifier.startswith("_tf_keras") for one in objects)
+
+
 def paired(own: Sequence[Port], theirs: Sequence[Port]) -> list[Port]:
     """For each of a Keras model's ports, the one of `theirs` that it is. There are as many."""
     by_key = {port.key: port for port in theirs}

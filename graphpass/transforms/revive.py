@@ -8,7 +8,7 @@ from graphpass.auditing import imports
 from graphpass.auditing.object_graph import is_loaded_as_objects
 from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def, with_records
-from graphpass.edit.trimming import Saver, trimmed
+from graphpass.edit.trimming import without_objects
 from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import OBJECT_GRAPH_KEY, read_index
 from graphpass.io.new_files import NewTensor, with_new_files
@@ -72,11 +72,9 @@ def _with_objects_mended(
             raise NotApplicableError(
                 "it has no signature, and none of its objects can be kept; export it again"
             )
-        names = meta.source.saver_def
-        saver = Saver(names.save_tensor_name, names.restore_op_name) if prefix else None
         done.append("dropped the object graph, as what the signatures need of it is at fault")
         notes.append("`tf.saved_model.load` now gives `.signatures`, and no other attribute")
-        return trimmed(model, meta, meta.signatures, saver)
+        return without_objects(model)
     if mended.saved != meta.source.object_graph_def:
         model = with_records(model, lambda proto: proto.object_graph_def.CopyFrom(mended.saved))
         model = replace(model, metagraphs=(without_orphans(meta, model.metagraphs[0]),))

@@ -431,3 +431,29 @@ def variable_of_a_function_on_a_gpu(tf, bad, x):
     call = function(tf, is_set).get_concrete_function()
     with tf.device("/GPU:0"):
         return call()
+
+
+def stacked(tf, x, shape=-1):
+    items = tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=shape)
+    return tf.raw_ops.TensorListStack(
+        input_handle=items, element_shape=-1, element_dtype=x.dtype, num_elements=4
+    )
+
+
+refused(stacked, [-1], [3])
+refused(stacked, -1, 4)
+changed("STR023", stacked, "TensorListStack", num_elements=5)
+
+
+@case("STR013")
+@saved
+def table_without_its_initialiser(path, meta):
+    (table,) = (node for node in meta.object_graph_def.nodes if node.HasField("resource"))
+    table.children.remove(next(c for c in table.children if c.local_name == "_initialize"))
+
+
+@case("LDR006", "warning", judged=True)
+@saved
+def init_op_that_is_a_tensor(path, meta):
+    (info,) = meta.signature_def["__saved_model_init_op"].outputs.values()
+    info.name = "saver_filename:0"

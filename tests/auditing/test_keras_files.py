@@ -5,6 +5,8 @@ import pytest
 import graphpass
 from graphpass.runtime.keras_keys import Port, paired
 from tests import stock
+from tests.auditing.loader_cases import keras_2_optimizer
+from tests.auditing.saved_cases import metagraph_of
 
 
 def two_towers(tf, *, invert=True):
@@ -80,3 +82,14 @@ def test_state_quantised_weights_and_a_compiled_part_are_read(tf, tmp_path):
     with stock.v2_loaded(tf, path) as answer:
         for _ in range(2):
             stock.assert_same(answer("serving_default", x=x), {"output_0": model(x)})
+
+
+@pytest.mark.long
+def test_a_file_equals_an_export_of_keras_2_that_python_refuses(tf, tmp_path):
+    keras = tf.keras
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    model.set_weights([stock.weights(4, 4), stock.weights(4)])
+    model.save(file := tmp_path / "m.keras")
+    with metagraph_of(path := keras_2_optimizer(tf, True, tmp_path)) as meta:
+        meta.object_graph_def.nodes[0].user_object.identifier = "_tf_keras_sequential"
+    assert graphpass.verify(file, path).verdict == "equal"

@@ -10,6 +10,8 @@ from graphpass.io.read import read_model
 from tests.auditing import collective_cases, graph_cases, tpu_cases
 from tests.auditing.cases import findings, named, plain
 from tests.corpus import corpus_path, each_model
+from tests.ops.cases import HERE
+from tests.ops.cases import build as build_op
 
 FORMS = {
     "serving": {},
@@ -136,3 +138,22 @@ def test_deep_and_recursive_calls_hide_nothing(tf, calls, depth):
     (finding,) = errors(graph)
     assert (finding.code, finding.call_path[0]) == ("SAF003", "start")
     assert finding.function == f"f{depth - 1}"
+
+
+@pytest.mark.long
+def test_no_sound_use_of_an_op_is_refused(tf):
+    """The graphs are those on which TensorFlow judges the table of ops."""
+    shapes = lines_of(HERE / "../analysis/shape_cases.txt")
+    texts = [("", line.rsplit(" -> ", 1)[0]) for line in shapes]
+    pairs = (line.split(": ", 1) for line in lines_of(HERE / "op_cases.txt"))
+    texts += ((op, text) for ops, text in pairs for op in ops.split())
+    refused = {}
+    for op, text in texts:
+        graph = build_op(tf, op, text)[0].as_graph_def(add_shapes=True)
+        if found := errors(graph, select="STR023,STR024,STR027,STR028,STR030"):
+            refused[op, text] = found[0].message
+    assert refused == {}
+
+
+def lines_of(path):
+    return [line for line in path.read_text().splitlines() if line and line[0] != "#"]

@@ -17,6 +17,7 @@ from graphpass.auditing.object_graph import Kind, is_loaded_as_objects
 from graphpass.auditing.rule import EXPORT_AGAIN, REVIVE, rule, transform
 from graphpass.io.checkpoint import OBJECT_GRAPH_KEY, CheckpointIndex
 from graphpass.ir import Signature
+from graphpass.ir.metagraph import INIT_SIGNATURE
 from graphpass.ops.symbolic.facts import conflict
 from graphpass.wording import shape_text
 
@@ -122,10 +123,10 @@ def signature_not_imported(subject: AuditedGraph) -> Iterator[Hit]:
 
 @rule("LDR006", "warning", _FIX)
 def stale_record(subject: AuditedGraph) -> Iterator[Hit]:
-    """A collection names a node that does not exist, or the file of debug information is damaged.
+    """A collection or the init op names the wrong thing, or the debug information is damaged.
 
-    Python reads both while loading, and fails. TF Serving's C++ loader needs neither. Removing
-    nodes from a MetaGraph by hand leaves such a collection.
+    Python fails on a collection that names a lost node, and on an init op that is a tensor.
+    Removing nodes from a MetaGraph by hand leaves such a collection.
     """
     if subject.model.kind != "savedmodel":
         return
@@ -135,6 +136,19 @@ def stale_record(subject: AuditedGraph) -> Iterator[Hit]:
     for key, _, name in lost_in_collections(subject.meta):
         yield Hit(
             f"{loader} the collection {key} names {name}, which does not exist", repair=REVIVE
+        )
+    source = subject.meta.source
+    named = [
+        i.name
+        for key, one in source.signature_def.items()
+        if key == INIT_SIGNATURE
+        for i in one.outputs.values()
+    ]
+    if not named and "saved_model_main_op" in source.collection_def:
+        named += source.collection_def["saved_model_main_op"].node_list.value
+    for name in (name for name in named if ":" in name):
+        yield Hit(
+            f"{loader} the init op is the tensor {name}", fix="Export the model with an op there."
         )
     if subject.first and has_bad_debug_info(subject.model):
         yield Hit(f"{_FAILS} {DEBUG_INFO} is damaged", repair=REVIVE)

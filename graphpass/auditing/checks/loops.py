@@ -34,7 +34,7 @@ def endless_loop(subject: AuditedGraph) -> Iterator[Hit]:
         else:
             continue
         if is_endless:
-            yield at(graph, node, "once this loop starts, its condition never turns false")
+            yield at(graph, node, "nothing in this loop keeps moving its condition towards false")
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,9 @@ class _Loop:
         match constant_values(operands[1], 1):
             case (int(amount) | float(amount),) if new.op in _SIGNS:
                 return _SIGNS[new.op] * amount
+            case (_,) if new.op in ("Maximum", "Minimum"):
+                # It moves once at most, so a loop that needs a second step never gets one.
+                return 0
             case (1,) if new.op in ("Mul", "RealDiv", "FloorDiv"):
                 return 0
         return None

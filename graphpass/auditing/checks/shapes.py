@@ -75,7 +75,9 @@ def _stale(facts: Shapes) -> Iterator[tuple[Node, Shape, Shape]]:
         recorded = node.attr("_output_shapes")
         for port, shape in enumerate(recorded if isinstance(recorded, tuple) else ()):
             sizes = facts[Ref(name, port)].sizes
-            if port > 2 and node.op.startswith("FusedBatchNormGrad"):
+            if node.op == "Assign" and node.inputs and node.attr("validate_shape"):
+                sizes = facts[node.inputs[0]].sizes
+            elif port > 2 and node.op.startswith("FusedBatchNormGrad"):
                 # Old releases gave these one value for each channel.
                 sizes = (0,)
             if isinstance(shape, tuple) and shape != sizes and conflict(sizes, shape):

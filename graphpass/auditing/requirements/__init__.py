@@ -8,7 +8,7 @@ from graphpass.analysis.frame_shapes import FrameShapes
 from graphpass.analysis.shapes import Dim, Shapes
 from graphpass.analysis.shapes.sweep import GIVING_UP
 from graphpass.auditing.reach import Reach
-from graphpass.auditing.requirements import operands, positions, windows
+from graphpass.auditing.requirements import lists, operands, positions, windows
 from graphpass.auditing.requirements.basics import Found, Requirement, Same
 from graphpass.ir import Node
 from graphpass.ops import Trait, describe, has
@@ -16,7 +16,7 @@ from graphpass.ops.shape_rule import ShapeContext
 
 __all__ = ["Same", "unmet", "unmet_by"]
 
-_TABLES = (operands.REQUIREMENTS, positions.REQUIREMENTS, windows.REQUIREMENTS)
+_TABLES = (lists.REQUIREMENTS, operands.REQUIREMENTS, positions.REQUIREMENTS, windows.REQUIREMENTS)
 
 
 def unmet(reach: Reach, shapes: FrameShapes) -> Iterator[tuple[Frame, Node, Same | str]]:

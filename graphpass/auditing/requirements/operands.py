@@ -224,8 +224,10 @@ def _table_entries(ctx: ShapeContext) -> Found:
     if ctx.op.startswith("LookupTableFind"):
         if value is not None and ctx.shape(2) != value:
             yield from alike(ctx.shape(2), ctx.shape(1) + value if ctx.shape(2) else value)
-    elif value is not None:
+    elif value is not None and "Import" not in ctx.op:
         yield from alike(ctx.shape(2), ctx.shape(1) + value)
+    else:
+        yield Same("numbers of keys and values", ctx.shape(1)[0], ctx.shape(2)[0])
 
 
 RANKS: dict[str, tuple[int | None, ...]] = by_op(
@@ -287,6 +289,7 @@ REQUIREMENTS: dict[str, Requirement] = by_op(
         "LogSoftmax Softmax TopKV2": least_rank(1),
         "MatrixBandPart": least_rank(2),
         "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
-        "InitializeTableV2 LookupTableFindV2 LookupTableInsertV2": _table_entries,
+        """InitializeTableV2 LookupTableFindV2 LookupTableImportV2
+        LookupTableInsertV2""": _table_entries,
     }
 )

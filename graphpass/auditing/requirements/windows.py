@@ -41,6 +41,8 @@ def _transposed(ctx: ShapeContext) -> Found:
 
 
 def _resize(ctx: ShapeContext) -> Found:
+    if ctx.op == "CropAndResize":
+        yield Same("numbers of coordinates", ctx.ranked(1, 2)[1], 4)
     yield Same("numbers of sizes", len(ctx.elements(-1)), 2)
     yield from at_least("a size", ctx.elements(-1), 1)
 
