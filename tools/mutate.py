@@ -47,6 +47,14 @@ _LISTED_VALUES = ("float_val", "double_val", "int_val", "int64_val", "bool_val",
 _SHARD_OPS = ("XlaSharding", "TPUReplicate", "ConcatV2", "TPUOrdinalSelector", "BatchFunction")
 _COLLECTIVE_OPS = ("Collective", "XlaAllReduce", "CrossReplicaSum")
 
+_MARKS: dict[str, bool | bytes] = {
+    **dict.fromkeys(("_XlaMustCompile", "_noinline", "_nospecialize", "_tf_data_function"), True),
+    **dict.fromkeys(("_lower_using_switch_merge", "_disable_call_shape_inference"), True),
+    "_kernel": b"other",
+    "_executor": b"SINGLE_THREADED_EXECUTOR",
+    "_gradient_op_type": b"Neg",
+}
+
 
 class Mutation(NamedTuple):
     """What was changed. `function` is empty for the top-level graph and for files."""
@@ -89,7 +97,8 @@ class Copy:
         live = [top[n] for n in reachable(starts, lambda name: map(_producer, top[name].input))]
 
         def called(nodes: Any) -> list[str]:
-            names = (n for d in nodes for n in (d.op, *(a.func.name for a in d.attr.values())))
+            held = (f for d in nodes for a in d.attr.values() for f in (a.func, *a.list.func))
+            names = (*(d.op for d in nodes), *(func.name for func in held))
             return sorted(functions.keys() & names)
 
         yield from (_Site(node, self.graph.node, None) for node in live)
@@ -285,6 +294,76 @@ def _device(copy: Copy, site: _Site) -> str:
     return f"moved to '{site.node.device}'"
 
 
+def _two_alike(copy: Copy, items: Sequence[Any], kind: Callable[[Any], Any]) -> tuple[int, int]:
+    places = range(len(items))
+    pairs = [(a, b) for a in places for b in places[:a] if kind(items[a]) == kind(items[b])]
+    return copy.rng.choice([(a, b) for a, b in pairs if items[a] != items[b]])
+
+
+def _function_of(copy: Copy, site: _Site) -> Any:
+    return copy.rng.choice([site.function] if site.function else [])
+
+
+def _parameters(copy: Copy, site: _Site) -> str:
+    """Two arguments, or two results, change places. The body goes on using their names."""
+    signature = _function_of(copy, site).signature
+    side = copy.rng.choice(["input_arg", "output_arg"])
+    args = getattr(signature, side)
+    a, b = _two_alike(copy, args, lambda arg: arg.type)
+    args[a].name, args[b].name = args[b].name, args[a].name
+    return f"its function's {side} {b} and {a} were swapped"
+
+
+def _captures(copy: Copy, site: _Site) -> str:
+    records = copy.meta.object_graph_def.concrete_functions if copy.meta else {}
+    name = copy.rng.choice([n for n in [_function_of(copy, site).signature.name] if n in records])
+    bound = records[name].bound_inputs
+    a, b = _two_alike(
+        copy, bound, lambda at: copy.meta.object_graph_def.nodes[at].WhichOneof("kind")
+    )
+    bound[a], bound[b] = bound[b], bound[a]
+    return f"its function's captures {b} and {a} were swapped"
+
+
+def _stateful(copy: Copy, site: _Site) -> str:
+    signature = _function_of(copy, site).signature
+    signature.is_stateful = not signature.is_stateful
+    return f"its function's is_stateful became {signature.is_stateful}"
+
+
+def _mark(copy: Copy, site: _Site) -> str:
+    """Add or drop an attribute that steers how a node, a call or a function is run."""
+    whose, attrs = copy.rng.choice(
+        [
+            ("its", site.node.attr),
+            *([("its function's", site.function.attr)] if site.function else []),
+            *(("its callee's", a.func.attr) for a in site.node.attr.values() if a.func.name),
+        ]
+    )
+    key = copy.rng.choice(
+        sorted({*_MARKS, *(key for key in attrs if key.startswith(("_", "api")))})
+    )
+    if key in attrs:
+        del attrs[key]
+        return f"{whose} {key} was dropped"
+    setattr(attrs[key], "b" if _MARKS[key] is True else "s", _MARKS[key])
+    return f"{whose} {key} became {_MARKS[key]!r}"
+
+
+def _variant(copy: Copy, site: _Site) -> str:
+    """Add a changed copy of the function, which Grappler runs on a CPU in its place."""
+    function = _function_of(copy, site)
+    twin = type(function)()
+    twin.CopyFrom(function)
+    twin.signature.name += "_cpu"
+    node = next(node for node in twin.node_def if node.name == site.node.name)
+    done = _op(copy, _Site(node, twin.node_def, twin))
+    for one, device in (function, b"GPU"), (twin, b"CPU"):
+        one.attr["api_implements"].s, one.attr["api_preferred_device"].s = b"twins", device
+    copy.graph.library.function.append(twin)
+    return f"in a variant of its function, {done}"
+
+
 def _weight(copy: Copy) -> str:
     rng, prefix = copy.rng, copy.folder / "variables" / "variables"
     index = read_index(str(prefix))
@@ -318,27 +397,39 @@ _NODE_KINDS: dict[str, tuple[int, tuple[str, ...], list[Callable[[Copy, _Site], 
     "control": (2, _ANY, [_drop_control, _drop_effect, _double_effect, _add_control]),
     "constant": (4, ("Const",), [_constant]),
     "shard": (1, (*_SHARD_OPS, "StatefulPartitionedCall"), [_attribute, _swap, _rewire, _device]),
+    "signature": (2, _ANY, [_parameters, _parameters, _captures, _stateful]),
+    "function": (2, _ANY, [_mark, _mark, _variant]),
+    "written": (5, _ANY, [_op, _attribute, _swap, _rewire, _constant, _drop_control, _drop_effect]),
     "collective": (2, _COLLECTIVE_OPS, [_attribute, _swap, _rewire, _device]),
 }
 _FILE_KINDS = {"weight": _weight, "asset": _asset}
 KINDS = (*_NODE_KINDS, *_FILE_KINDS)
 
 
-def change_of(copy: Copy) -> Mutation:
-    rng, odds = copy.rng, [_NODE_KINDS[k][0] if k in _NODE_KINDS else 1 for k in KINDS]
-    for kind in rng.choices(KINDS, odds, k=100):
+def _is_written(site: _Site) -> bool:
+    """Whether a conversion made the node itself, as for buckets, batching or replicas."""
+    names = site.node.name, site.function.signature.name if site.function else ""
+    return "graphpass" in "".join(names) and not site.node.HasField("experimental_debug_info")
+
+
+def change_of(copy: Copy, kinds: Sequence[str] = KINDS) -> Mutation:
+    rng, odds = copy.rng, [_NODE_KINDS[k][0] if k in _NODE_KINDS else 1 for k in kinds]
+    for kind in rng.choices(kinds, odds, k=100):
         for _ in range(20 if kind in _NODE_KINDS else 1):
             try:
                 if kind in _FILE_KINDS:
                     return Mutation(kind, "", _FILE_KINDS[kind](copy))
                 _, ops, changes = _NODE_KINDS[kind]
-                site = rng.choice([site for site in copy.sites if site.node.op.startswith(ops)])
+                sites = filter(_is_written, copy.sites) if kind == "written" else copy.sites
+                site = rng.choice([site for site in sites if site.node.op.startswith(ops)])
                 subject = f"{site.node.name} ({site.node.op})"
                 done = rng.choice(changes)(copy, site)
             except IndexError:
                 continue
             function = site.function.signature.name if site.function else ""
             return Mutation(kind, function, f"{subject}: {done}")
+    if kinds is not KINDS:
+        return change_of(copy)
     raise ValueError("the model has nothing to change")
 
 

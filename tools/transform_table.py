@@ -19,11 +19,13 @@ import graphpass
 from graphpass.io.serialize import serialized_parts
 from tools.corpus import CORPUS, manifest
 from tools.corpus_table import selection
+from tools.edit_table import EDITS
 
 # What a pass needs before it, or as options.
 _PREPARED = {"fold-batch-norms": "freeze fold-batch-norms", "downgrade": "downgrade(runtime=2.8)"}
-# `bind` needs the name of an input.
-COLUMNS = [_PREPARED.get(p.name, p.name) for p in graphpass.passes() if p.name != "bind"]
+# `bind` needs the name of an input. `tools.edit_table` tries those that change the interface.
+_NAMES = [p.name for p in graphpass.passes() if p.name != "bind" and p.name not in EDITS]
+COLUMNS = [_PREPARED.get(name, name) for name in _NAMES]
 
 
 class Cell(NamedTuple):

@@ -14,13 +14,13 @@ from graphpass.analysis.needs_xla import is_grouped
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.attrs import Shape
+from graphpass.ir.marks import KEEP
 from graphpass.ir.patterns import Pattern, bindings, pattern
 from graphpass.ir.tensors import constant_values
 from graphpass.ir.walks import reachable
 from graphpass.ops.effects import is_pure
 from graphpass.schema import dtypes
 
-KEEP = "_grappler_do_not_remove"
 _LAYER_NORM_EPSILON = 1e-3
 # The remapper takes a constant for that of an activation if they are this close.
 _MISTAKEN = 1e-2

@@ -19,7 +19,7 @@ from graphpass.devices.clusters import (
 from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
-from graphpass.ir.marks import COMPILED_ATTR, UNOPTIMISED, WATCHES_ATTR
+from graphpass.ir.marks import COMPILED_ATTR, UNOPTIMISED, UNSPECIALISED, WATCHES_ATTR
 from graphpass.ir.tensors import make_constant
 from graphpass.ops import Trait, has
 from graphpass.ops.stablehlo.call import emulated
@@ -113,7 +113,8 @@ def _lower_graph(graph: Graph) -> Graph:
     lowered = graph.with_nodes([*nodes, *builder.nodes])
     if clusters_in(graph):
         lowered = replace(
-            lowered, attrs={k: v for k, v in graph.attrs.items() if k not in UNOPTIMISED}
+            lowered,
+            attrs={k: v for k, v in graph.attrs.items() if k not in (UNOPTIMISED, UNSPECIALISED)},
         )
     # What only chose a core goes, unless something still names it.
     named = set(lowered.exits())

@@ -268,6 +268,11 @@ def flat_view(face: Interface) -> GraphView:
     return face._bench.flat
 
 
+def is_dense(face: Interface, tensor: Tensor) -> bool:
+    """Whether it is no first part of a sparse or ragged input or output."""
+    return (info := face._info(tensor)) is None or info.encoding == "dense"
+
+
 def opens_rows(face: Interface, batch: int) -> None:
     """Claim that any number of rows now get the answers that they got `batch` at a time."""
     face._rows = batch

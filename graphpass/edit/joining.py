@@ -1,7 +1,7 @@
 """Write changed interfaces into a model, so that both loaders have them and all else stays."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import overload
 
@@ -77,16 +77,15 @@ def apply_interfaces(model: ir.Model | PassContext, interfaces: Iterable[Interfa
         result = opened
     result = replace(result, metagraphs=(without_orphans(meta, result.metagraphs[0]),))
     flat = bench.flat.graph if any(face._is_flat for face in faces) else meta.graph
-    restated = {name: node for part in parts for name, node in part.restated.items()}
-    before = [flat.with_nodes({**flat.nodes, **restated}.values()), *forgetting.functions.values()]
+    before, olds = _with_originals(meta.graph, parts)
     edit = Edit(
         source,
         source if flat is meta.graph else replace(source, metagraphs=(meta.with_graphs([flat]),)),
-        replace(source, metagraphs=(meta.with_graphs(before),)),
+        replace(source, metagraphs=(meta.with_graphs([before, *forgetting.functions.values()]),)),
         after,
         opened,
         result,
-        tuple(part.core(own) for part, own in zip(parts, names, strict=True)),
+        tuple(part.core(old, new) for part, old, new in zip(parts, olds, names, strict=True)),
         tuple(signatures),
         replaced,
     )
@@ -121,7 +120,7 @@ def _merged(
     """
     meta, graph = bench.context.meta, bench.context.meta.graph
     lasting = {name: node for guest in guests for name, node in guest.lasting.items()}
-    own = [_own_nodes(graph, part) - lasting.keys() for part in parts]
+    own = [_own_nodes(graph, part.graph, part.fed) - lasting.keys() for part in parts]
     olds = [part.face._old for part in parts if not part.face._is_copy]
     spare = set().union(*(graph.run_by(old).union(ref.node for ref in old.fed) for old in olds))
     # The unused ends of a TF1 loop or branch go with it.
@@ -134,24 +133,41 @@ def _merged(
     for part, names in zip(parts, own, strict=True):
         spare -= part.graph.nodes.keys() - names
     others = [s for s in meta.signatures.values() if s.name not in {old.name for old in olds}]
-    nodes = [*only(graph, needed_nodes(meta, others, spare)).nodes.values(), *lasting.values()]
-    taken, renamed = Names(node.name for node in nodes), list[dict[str, str]]()
-    for part, names in zip(parts, own, strict=True):
-        renamed.append(new := {n: taken.fresh(n) for n in part.graph.nodes if n in names})
+    kept = needed_nodes(meta, others, spare)
+    if not parts[0].face.name:
+        # Its callers go by these names, so what else reads them follows the change.
+        kept -= own[0]
+    nodes = [*only(graph, kept).nodes.values(), *lasting.values()]
+    return _with_copies(graph.with_nodes(nodes), [part.graph for part in parts], own)
+
+
+def _with_originals(
+    graph: ir.Graph, parts: Sequence[Rewired]
+) -> tuple[ir.Graph, list[dict[str, str]]]:
+    """The old graph, and beside it what each interface ran, in the form that it was edited in."""
+    own = [_own_nodes(graph, part.original, part.face._old.fed) for part in parts]
+    return _with_copies(graph, [part.original for part in parts], own)
+
+
+def _with_copies(
+    graph: ir.Graph, sources: Sequence[ir.Graph], own: Sequence[Container[str]]
+) -> tuple[ir.Graph, list[dict[str, str]]]:
+    nodes, taken, renamed = [*graph.nodes.values()], Names(graph.nodes), list[dict[str, str]]()
+    for source, names in zip(sources, own, strict=True):
+        renamed.append(new := {name: taken.fresh(name) for name in source.nodes if name in names})
         # Two loops with one frame name would be one.
-        is_second = any(new[n] != n and part.graph.nodes[n].op in ENTER_OPS for n in new)
+        is_second = any(new[n] != n and source.nodes[n].op in ENTER_OPS for n in new)
         frames = f"{COPIED_FRAME}{len(nodes)}" * is_second
-        nodes += (_moved(part.graph.nodes[name], new, part.graph, frames) for name in new)
+        nodes += (_moved(source.nodes[name], new, source, frames) for name in new)
     return graph.with_nodes(nodes), renamed
 
 
-def _own_nodes(graph: ir.Graph, part: Rewired) -> set[str]:
+def _own_nodes(graph: ir.Graph, part: ir.Graph, fed: Iterable[Ref]) -> set[str]:
     """Those that differ from the model's, or follow one that does. A TF1 loop is copied whole."""
-    nodes, fed = part.graph.nodes, {ref.node for ref in part.fed}
-    changed = [name for name, node in nodes.items() if node is not graph.nodes.get(name)]
-    own, guarded = part.graph.downstream(changed), inside_control_flow(part.graph)
-    own |= part.graph.downstream(guarded) if own & guarded else set()
-    return own - fed.difference(changed)
+    changed = [name for name, node in part.nodes.items() if node is not graph.nodes.get(name)]
+    own, guarded = part.downstream(changed), inside_control_flow(part)
+    own |= part.downstream(guarded) if own & guarded else set()
+    return own - {ref.node for ref in fed}.difference(changed)
 
 
 def _moved(node: ir.Node, names: Mapping[str, str], graph: ir.Graph, frames: str) -> ir.Node:

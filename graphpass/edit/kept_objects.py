@@ -184,7 +184,7 @@ class _Keeper:
             replace(self.new, metagraphs=(meta.with_graphs(functions),)), record_objects
         )
         captured = {ref: self.kept[at] for ref, at in self.captured.items() if at in self.states}
-        model = with_signature_functions(model, [*meta.signatures], captured)
+        model = with_signature_functions(model, [*meta.signatures], captured, old)
         listing = np.array(stored.SerializeToString(deterministic=True), object)
         return with_new_files(model, {OBJECT_GRAPH_KEY.encode(): NewTensor(listing, dtypes.STRING)})
 

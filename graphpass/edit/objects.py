@@ -158,6 +158,28 @@ def set_function(
     _describe(outputs, record.output_signature)
 
 
+def call_alike(saved: Message, at: int, earlier: Message, name: str) -> None:
+    """Describe a signature's function as the earlier export did, if it takes and gives the same."""
+    holder = _child(earlier.nodes[0], "signatures")
+    if holder is None or (own := _child(earlier.nodes[holder], name)) is None:
+        return
+    new, old = saved.nodes[at].bare_concrete_function, earlier.nodes[own].bare_concrete_function
+    function = new.concrete_function_name
+    if not old.concrete_function_name or [*old.argument_keywords] != [*new.argument_keywords]:
+        return
+    record, model = (
+        saved.concrete_functions[function],
+        earlier.concrete_functions[old.concrete_function_name],
+    )
+    if set(model.output_signature.dict_value.fields) == set(
+        record.output_signature.dict_value.fields
+    ):
+        new.CopyFrom(old)
+        new.concrete_function_name = function
+        record.canonicalized_input_signature.CopyFrom(model.canonicalized_input_signature)
+        record.output_signature.CopyFrom(model.output_signature)
+
+
 def _describe(given: Mapping[str, TensorInfo] | TensorInfo, value: Message, key: str = "") -> None:
     if not isinstance(given, TensorInfo):
         value.dict_value.SetInParent()

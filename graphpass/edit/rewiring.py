@@ -64,6 +64,13 @@ class Rewired:
         return self.base.with_nodes(node for name, node in self.nodes.items() if name in run)
 
     @cached_property
+    def original(self) -> ir.Graph:
+        """What the old signature names or runs, with the changes in `restated`."""
+        run = self.was_run.union(ref.node for ref in self.face._old.fed)
+        nodes = {**self.base.nodes, **self.restated}
+        return self.base.with_nodes(node for name, node in nodes.items() if name in run)
+
+    @cached_property
     def shapes(self) -> Shapes:
         meta = self.forgetting.meta.with_graphs(self.forgetting.functions.values())
         stated = {
@@ -99,7 +106,8 @@ class Rewired:
         method = old.method if is_free and old.name else "tensorflow/serving/predict"
         return ir.Signature(face.name, inputs, outputs, method)
 
-    def core(self, names: Mapping[str, str]) -> Core:
+    def core(self, olds: Mapping[str, str], names: Mapping[str, str]) -> Core:
+        """`olds` has the names of the `original` nodes in the old model, as `names` in the new."""
         face, nodes = self.face, self.graph.nodes
         keys = {r: k for side in (self.outputs, self.inputs) for k, rs in side.items() for r in rs}
         read = [ref for name in nodes if name in self._parts for ref in nodes[name].inputs]
@@ -115,9 +123,8 @@ class Rewired:
             shape = common if fits else face._resized[old]
             shape = face._replaced[old].shape if shape is None and old in face._replaced else shape
             dtype = dtypes.base(self.base.dtype(old))
-            return Joint(
-                face._label(old), keys.get(new, ""), old, _renamed(new, names), dtype, shape
-            )
+            refs = _renamed(old, olds), _renamed(new, names)
+            return Joint(face._label(old), keys.get(new, ""), *refs, dtype, shape)
 
         inputs = tuple(joint(old, new) for old, new in starts.items() if new in used)
         outputs = tuple(joint(ref, ref) for ref in ends)

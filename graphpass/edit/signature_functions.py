@@ -48,13 +48,16 @@ def with_loaders_agreeing(before: Model, after: Model) -> Model:
     names = [name for name in new.signature_functions if name in new.signatures]
     if not (changed := [name for name in names if is_changed(new.signatures[name])]):
         return after
-    return with_signature_functions(after, changed, objects.captured_objects(before))
+    return with_signature_functions(after, changed, objects.captured_objects(before), old)
 
 
 def with_signature_functions(
-    model: Model, names: Collection[str], captured: Mapping[Ref, int]
+    model: Model, names: Collection[str], captured: Mapping[Ref, int], like: MetaGraph | None = None
 ) -> Model:
-    """`captured` has the object of each top-level variable, table and asset."""
+    """`captured` has the object of each top-level variable, table and asset.
+
+    A signature that has the keys of its namesake in `like` is called just as that one is.
+    """
     meta = model.metagraphs[0]
     saved = objects.copy_of(meta)
     known, taken, wrapped = dict(captured), Names(meta.functions), list[_Wrapped]()
@@ -72,6 +75,8 @@ def with_signature_functions(
         objects.set_function(
             saved, at, name, inputs, signature.outputs, [known[r] for r in captures]
         )
+        if like is not None:
+            objects.call_alike(saved, at, like.source.object_graph_def, signature.name)
         wrapped.append(_Wrapped(replace(signature, inputs=inputs), function, captures))
 
     moved = set().union(*(meta.graph.run_by(one.signature) for one in wrapped))

@@ -9,9 +9,13 @@ from graphpass.schema.families import CHECK_OPS
 
 MUST_COMPILE = "_XlaMustCompile"
 NOINLINE = "_noinline"
-# Grappler optimises neither such a function nor those that it calls, and keeps all its results.
-# The first is tf.data's mark, and the only one that it heeds for this (meta_optimizer.cc).
-UNOPTIMISED = ("_tf_data_function", "_nospecialize")
+# Grappler optimises neither such a function nor those that it calls. It is tf.data's mark, and the
+# only one that it heeds for this (meta_optimizer.cc).
+UNOPTIMISED = "_tf_data_function"
+# Grappler keeps all results of such a function, but `tf.saved_model.load` refuses the mark.
+UNSPECIALISED = "_nospecialize"
+# On a node that Grappler must leave where it is.
+KEEP = "_grappler_do_not_remove"
 # On a loop or a branch that a session is to turn into Switch and Merge.
 LOWER_TO_SWITCH = "_lower_using_switch_merge"
 # On a node that stood in a function which XLA had to compile: the name of that call.

@@ -22,17 +22,15 @@ def _each(field: str, *keys: str) -> dict[str, str]:
 # Each with the field that must hold its value, since TensorFlow refuses or misreads another.
 _EXCUSED = {
     # Stated shapes are checked on their own.
-    **_each("list", "_output_shapes", "_input_shapes", "_handle_dtypes", "_handle_shapes"),
+    **_each("list", "_output_shapes", "_handle_dtypes", "_handle_shapes"),
     # Only Python reads these, while it traces or differentiates.
     **_each("list", "_read_only_resource_inputs", "_collective_manager_ids"),
     **_each("b", "_has_manual_control_dependencies", "_acd_function_control_output"),
-    **_each("s", "_user_specified_name", "_gradient_op_type", "_construction_context"),
-    **_each("s", "_original_func_name", *PARTNERS),
+    **_each("s", "_user_specified_name", "_gradient_op_type"),
     **_each("i", "_num_original_outputs"),
     # They place an op, or keep an optimiser from it. The audit finds those that cannot be met.
     **_each("list", "_class"),
-    **_each("b", "_grappler_do_not_remove", "_noinline", "_nospecialize", "_tf_data_function"),
-    **_each("b", "_lower_using_switch_merge", "_disable_call_shape_inference"),
+    **_each("b", "_grappler_do_not_remove", "_lower_using_switch_merge"),
     # They make a TPU cluster, for which the audit's wiring rules answer.
     **_each("s", "_tpu_replicate", "_replication_info", "_xla_compile_device_type"),
     **_each("s", "_xla_outside_compilation", "_XlaSharding", "_tpu_compilation_status"),
@@ -43,16 +41,25 @@ _EXCUSED = {
 _OURS = ("_graphpass_", "_members")
 # The interpreter acts on these where it looks through a node or a function.
 _FOLLOWED = {
-    **_each("b", "_XlaMustCompile", "is_constant", "use_node_name_sharing"),
+    **_each("b", "is_constant", "use_node_name_sharing"),
     **_each("s", "frame_name", "shared_name", "container", "debug_name", "message"),
-    **_each("s", IMPLEMENTS, PREFERRED_DEVICE),
     "value": "tensor",
     "shape": "shape",
     "output_shapes": "list",
     "batch_dims": "i",
+}
+# Python refuses most others on a function, and a session some on what is no call.
+_OF_CALLS = {
+    "_input_shapes": "list",
+    **_each("b", "_XlaMustCompile", "_noinline", "_tf_data_function"),
+    **_each("b", "_disable_call_shape_inference"),
+    **_each("s", IMPLEMENTS, PREFERRED_DEVICE, *PARTNERS),
+    **_each("s", "_construction_context", "_original_func_name"),
     # Keras 2 leaves these on an RNN's function, for TensorFlow Lite's converter.
     **_each("b", "time_major", "go_backwards"),
 }
+_ON_NODES = _EXCUSED | _FOLLOWED
+_ON_CALLS = _ON_NODES | _OF_CALLS
 # In a ConfigProto: the number of devices, their memory, and soft placement.
 _PLACING_FIELDS = (1, 6, 7, 18)
 
@@ -70,7 +77,7 @@ def counted(node: Node) -> Attrs:
 def undeclared(node: Node) -> Attrs:
     """Those that count, and that the op's definition does not know."""
     declared = node.spec.attr_kinds if node.spec else node.attrs
-    return _unfollowed({key: value for key, value in node.attrs.items() if key not in declared})
+    return _unfollowed({k: v for k, v in node.attrs.items() if k not in declared}, _known(node))
 
 
 def unfollowed(node: Node) -> Attrs:
@@ -81,21 +88,29 @@ def unfollowed(node: Node) -> Attrs:
             key: value
             for key, value in node.attrs.items()
             if defaults.get(key) != value and not _is_plain(key, kinds.get(key, ""), value)
-        }
+        },
+        _known(node),
     )
 
 
 def of_function(function: Graph) -> Attrs:
     """Its attributes that count, and the fields of its definition that a proof does not read."""
-    return (*_unfollowed(function.attrs), *(_unread(function.source) if function.source else ()))
+    return (
+        *_unfollowed(function.attrs, _OF_CALLS),
+        *(_unread(function.source) if function.source else ()),
+    )
 
 
-def _unfollowed(attrs: Mapping[str, Message]) -> Attrs:
+def _known(node: Node) -> Mapping[str, str]:
+    is_call = node.spec is None or not node.spec.stock or node.spec.takes_functions
+    return _ON_CALLS if is_call else _ON_NODES
+
+
+def _unfollowed(attrs: Mapping[str, Message], known: Mapping[str, str]) -> Attrs:
     return tuple(
         (key, canonical(key, value))
         for key, value in sorted(attrs.items())
-        if not (_is_in(_EXCUSED, key, value) or _is_in(_FOLLOWED, key, value))
-        if not key.startswith(_OURS)
+        if not (_is_in(known, key, value) or key.startswith(_OURS))
     )
 
 

@@ -36,6 +36,16 @@ class Functions:
             self._lasting[function] = [name for name, node in nodes.items() if self._lasts(node)]
         return self._lasting.get(function, [])
 
+    def only_checks(self, function: str) -> bool:
+        """Whether it does no more than compute, check and print, and so leaves nothing behind."""
+        names, graphs = self.meta.with_callees([function]), self.meta.functions
+        lasting = (graphs[name].nodes[node] for name in names for node in self.lasting(name))
+        return all(
+            has(node.op, Trait.CHECKS | Trait.PRINTS)
+            or (node.spec is not None and graphs.keys() >= {*(self.meta.callees(node) or [""])})
+            for node in lasting
+        )
+
     def text(self, names: Iterable[str]) -> Hashable:
         """These functions exactly as they are written, and what names their gradients."""
         for name in (names := sorted(names)):

@@ -9,7 +9,7 @@ from graphpass.analysis.gradient_sums import keeping_axes
 from graphpass.analysis.write_backs import is_write_back
 from graphpass.devices.clusters import OUTSIDE_ATTR, cluster_of
 from graphpass.ir import Graph, Node, Ref
-from graphpass.ir.marks import ROUTES_ATTR, must_compile
+from graphpass.ir.marks import KEEP, MUST_COMPILE, ROUTES_ATTR, must_compile
 from graphpass.ir.tensors import constant_tensor
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import branch_taken, branches, functions_needed
@@ -27,7 +27,7 @@ from graphpass.proof.replicas import Replicas
 from graphpass.proof.resources import Resources, names_a_resource
 from graphpass.proof.result import Place
 from graphpass.proof.state import UNLIKE_READS, Effects, Kind
-from graphpass.proof.trace import FREE, Context, Step, Trace, UndecidedError, Value, joined
+from graphpass.proof.trace import FREE, Context, Mark, Step, Trace, UndecidedError, Value, joined
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS, WHILE_OPS
 
@@ -178,6 +178,8 @@ class Interpreter:
         fed = {Ref(a): Value(t, frame.context) for a, t in zip(function.args, inputs, strict=True)}
         fetched = [result.ref for result in function.results]
         self.functions.note_marks(self.trace, function, inputs)
+        if compiled and self.resources.is_loading:
+            self.trace.marks[MUST_COMPILE, ()] = Mark(MUST_COMPILE, Place(function.name, "", ""))
         outputs, context = self.run(frame, fed, fetched, list(function.control_results.values()))
         # The call is dead as a whole.
         if any(output.context.guards != frame.context.guards for output in outputs):
@@ -293,10 +295,18 @@ class Interpreter:
                 if self.resources.is_loading and self.resources.is_reference(term):
                     context = self._loading_read(frame, node, term, context)
                 term, context = self.resources.copied(Value(term, context), frame.effects)
-            elif self.trace.meta.callee(frame.graph.nodes[ref.node]):
+            elif KEEP not in node.attrs and self._is_result(frame.graph, ref):
                 term = self.replicas.alone(term, lambda s, lifted: self._again(frame, s, lifted))
             outputs.append(term)
         return Outcome([Value(term, context) for term in outputs], context)
+
+    def _is_result(self, graph: Graph, ref: Ref) -> bool:
+        """Whether a call gives it, perhaps through the copy that keeps all of a call's results."""
+        node = graph.nodes[ref.node]
+        is_kept = node.op == "IdentityN" and KEEP in node.attrs
+        return bool(
+            self.trace.meta.callee(graph.nodes[node.inputs[ref.port].node] if is_kept else node)
+        )
 
     def _loading_read(self, frame: Frame, node: Node, handle: int, context: Context) -> Context:
         """Loading fails if it reads a variable before that has a value."""

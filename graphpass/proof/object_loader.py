@@ -202,9 +202,9 @@ def paired_functions(
 
 
 def is_unchanged(before: Objects, old: str, after: Objects, new: str) -> bool:
-    """Whether a function without effects has the same text, and captures the same, in both."""
+    """Whether a function that writes nothing has the same text, and captures the same, in both."""
     ours, theirs = before.program, after.program
-    if old != new or ours.functions.lasting(old):
+    if old != new or not ours.functions.only_checks(old):
         return False
 
     def text(program: Program) -> Hashable:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from graphpass import edit
 from graphpass.auditing.audited_graph import AuditedGraph
-from graphpass.auditing.fusion import KEEP, Fusion, grouped_fusions, wrong_fusions
+from graphpass.auditing.fusion import Fusion, grouped_fusions, wrong_fusions
 from graphpass.edit.context import PassContext
 from graphpass.ir import Model, Node
 from graphpass.ir.attrs import encode_attr
+from graphpass.ir.marks import KEEP
 from graphpass.wording import counted
 
 Finder = Callable[[AuditedGraph], Iterable[Fusion]]

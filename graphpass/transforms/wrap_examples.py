@@ -3,6 +3,7 @@
 from graphpass import edit
 from graphpass.edit import Interface, Tensor
 from graphpass.edit.context import PassContext
+from graphpass.edit.interface import is_dense
 from graphpass.errors import NotApplicableError
 from graphpass.transforms.choosing import chosen, scope_text
 from graphpass.transforms.outcome import Outcome
@@ -14,7 +15,7 @@ def wrap_examples(context: PassContext, *, name: str = "examples", signature: st
 
     The new input is `name`. Each feature is required, and holds one row of its input: floats in a
     `float_list`, whole numbers and booleans in an `int64_list`, text in a `bytes_list`. An input
-    without rows stays as it is, and so does a signature that parses records already.
+    that is sparse or has no rows stays, and so does a signature that parses records already.
     """
     faces = [face for face in chosen(context, signature) if _with_rows(face)]
     parsing = [f for f in faces if any(n.op.startswith("ParseExample") for n in f.copy("").nodes)]
@@ -45,7 +46,9 @@ def wrap_examples(context: PassContext, *, name: str = "examples", signature: st
 
 
 def _with_rows(face: Interface) -> list[str]:
-    return [key for key, tensor in face.inputs.items() if tensor.shape != ()]
+    return [
+        key for key, tensor in face.inputs.items() if tensor.shape != () and is_dense(face, tensor)
+    ]
 
 
 def _row_shape(key: str, tensor: Tensor) -> tuple[int | None, ...]:

@@ -241,3 +241,8 @@ def test_the_batch_size_as_a_float_is_proved_without_a_reduction(tf):
     before = rows(tf, lambda x: x @ weights(3, 4) / tf.cast(tf.shape(x)[0], tf.float32))
     result = graphpass.convert(before, replicas=2, prove_only=True)
     assert "RealDiv" in result.plan.clusters[0].ops
+
+
+def test_python_loads_the_replicas_of_a_tf2_model(tf, sentiment, tmp_path):
+    graphpass.convert(sentiment, replicas=2, output=tmp_path / "out", prove_only=True)
+    assert "serving_default" in tf.saved_model.load(str(tmp_path / "out")).signatures

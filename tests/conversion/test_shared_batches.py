@@ -34,7 +34,7 @@ def assert_served_alike(tf, tmp_path, form, function, specs, feeds):
         with loaded as answer, ThreadPoolExecutor(8) as pool:
             found = list(pool.map(lambda feed, answer=answer: outcome(tf, answer, feed), feeds))
         for new, old in zip(found, wanted, strict=True):
-            assert isinstance(new, dict) == isinstance(old, dict), (new, old)
+            assert isinstance(new, dict) == isinstance(old, dict), f"{new}, not {old}"
             assert_same(new, old) if isinstance(old, dict) else errors.append(new)
     assert "MatMul" in placed_ops(result.plan) or "BatchMatMulV2" in placed_ops(result.plan)
     return result.plan, errors

@@ -8,8 +8,10 @@ import pytest
 
 import graphpass
 from graphpass.render.verification import verification_text
-from tests.stock import assert_same, save_module, v1_graph, weights
+from tests.corpus import corpus_path, each_model
+from tests.stock import assert_same, save_module, v1_graph, v1_loaded, weights
 from tests.transforms.forms import FORMS, SAVED, TESTDATA, X, answer, build_forms, edited
+from tools.edit_table import EDITS, edit_cell
 
 LABELS = np.array([b"circle", b"square", b"star", b"triangle"], object)
 each_form, each_saved = (pytest.mark.parametrize("form", forms) for forms in (FORMS, SAVED))
@@ -542,3 +544,24 @@ def test_warm_up_records_follow_an_edit(tf, forms, tmp_path):
     assert answer(
         tf, tmp_path / "decoding", image_bytes=[*request.inputs["image_bytes"].string_val]
     )["y"].shape == (3, 4)
+
+
+@each_model(
+    lambda entry: entry["runs_in_tf"] and entry["nodes"] < 1500 and entry["name"] != "tf_empty_tags"
+)
+def test_public_models_are_edited_or_refused(entry):
+    # The others trace a function in TensorFlow, which takes a second each.
+    for name in EDITS.keys() - {"decode-images", "prepend", "append"}:
+        outcome, said = edit_cell(entry, name, prove_only=True)
+        assert outcome in ("proved", "-", "refused"), (name, said)
+
+
+def test_a_tfx_model_takes_raw_inputs(tf, out):
+    path = corpus_path("tfx_keras")
+    records = np.load(path.parent / "inputs.npz", allow_pickle=True)["serving_default_examples:0"]
+    edited(path, out, "unwrap-examples")
+    rows = [tf.train.Example.FromString(record).features.feature for record in records]
+    with v1_loaded(tf, path) as old, v1_loaded(tf, out) as new:
+        keys = graphpass.inspect(out).metagraphs[0].signatures[0].inputs
+        feed = {key: [row[key].float_list.value for row in rows] for key in keys}
+        assert_same(new("serving_default", **feed), old("serving_default", examples=records))

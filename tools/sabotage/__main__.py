@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import graphpass
-from tools.mutate import KINDS, mutate
+from tools.mutate import KINDS, change_of, mutate
 from tools.sabotage.judge import Judge
 from tools.sabotage.subjects import subjects
 from tools.sabotage.trial import Outcome, Trial, remove
@@ -38,6 +38,7 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
     add("--verify", type=int, default=0, help="verify in full the first so many that differ")
     add("--seed", type=int, default=0, help="the first mutant's; each next one adds 1")
     add("--only", default="", help="a part of the subjects' names, such as dense or .batched")
+    add("--kind", action="append", choices=KINDS, help="only mutations of this kind")
     add("--proved-only", action="store_true", help="run only proved mutants in TensorFlow")
     add("--models", type=Path, help="keep the unmutated models here, and reuse them")
     add("--keep", type=Path, default=Path("build/sabotage"), help="where faults are saved")
@@ -62,7 +63,8 @@ def _outcomes(
         subject = trial.subject
         mutant = scratch / f"mutant{'.pb' * subject.after.is_file()}"
         remove(mutant)
-        mutation = mutate(subject.after, mutant, seed, subject.outputs)
+        change = partial(change_of, kinds=args.kind or KINDS)
+        mutation = mutate(subject.after, mutant, seed, subject.outputs, change)
         repeats = repeats + 1 if (subject.name, mutation) in seen else 0
         if repeats:
             continue

@@ -108,5 +108,37 @@ def tf1(path: Path) -> None:
         v1.saved_model.simple_save(session, str(path), {"x": x}, {"y": h, "count": counted})
 
 
+def sequence(path: Path) -> None:
+    """Ids from a request, and a softmax, a mean and a maximum over their positions."""
+    root = tf.Module()
+    root.rows, root.w = tf.Variable(_normal(12, 4)), tf.Variable(_normal(4, 4))
+
+    def serve(ids: Any) -> Any:
+        h = tf.gather(root.rows, ids) @ root.w
+        mixed = tf.nn.softmax(tf.matmul(h, h, transpose_b=True)) @ h
+        return {"tokens": mixed, "mean": tf.reduce_mean(mixed, 1), "top": tf.reduce_max(h, 1)}
+
+    tf.saved_model.save(
+        root, str(path), _function(serve, tf.TensorSpec([None, None], tf.int32, "ids"))
+    )
+
+
+def handing(path: Path) -> None:
+    """Functions whose arguments count by position: of a call, a branch and a dataset."""
+    root, row = tf.Module(), tf.TensorSpec([None, 4])
+    root.w, root.u = tf.Variable(_normal(4, 4)), tf.Variable(_normal(4, 4, seed=1))
+    apart = _function(lambda a, b: (a - 2 * b, a * b), row, row)
+
+    def serve(x: Any) -> Any:
+        p, q = apart(x @ root.w, x @ root.u)
+        chosen = tf.cond(tf.reduce_sum(x) > 0, lambda: p - q, lambda: q / 2 + p)
+        rows = tf.data.Dataset.from_tensor_slices(chosen)
+        return {"y": chosen, "folded": rows.reduce(tf.ones(4), lambda state, one: one - state / 2)}
+
+    tf.saved_model.save(root, str(path), _function(serve, ROWS))
+
+
 def build(name: str, path: Path) -> None:
-    {f.__name__: f for f in (dense, reducing, stateful, looping, tables, tf1)}[name](path)
+    {f.__name__: f for f in (dense, reducing, stateful, looping, tables, tf1, sequence, handing)}[
+        name
+    ](path)

@@ -14,6 +14,7 @@ from tools.sabotage.subjects import WORDS
 
 CPUS = 3
 _SIZES = (5, 1, 8, 2, 3, 7, 33, 4, 6, 16)
+_LENGTHS = (6, 3, 8, 1)
 _SCALES = (1.0, 1.0, 0.1, 100.0, 5.0)
 v1 = tf.compat.v1
 # Loading objects collects garbage, which would otherwise walk all of TensorFlow's each time.
@@ -27,11 +28,16 @@ def _feed(specs: dict[str, Any], number: int) -> dict[str, Any]:
     rng, feed = np.random.default_rng(number), {}
     for key, spec in sorted(specs.items()):
         sizes = spec.shape.as_list() if spec.shape.rank is not None else []
-        shape = [s or (6 if axis else _SIZES[number % len(_SIZES)]) for axis, s in enumerate(sizes)]
+        shape = [
+            s or (_LENGTHS[number % 4] if axis else _SIZES[number % len(_SIZES)])
+            for axis, s in enumerate(sizes)
+        ]
         if spec.dtype == tf.string:
             feed[key] = rng.choice(np.array(WORDS, object), shape)
         else:
+            # Ids are in range in most rounds.
             values = rng.normal(size=shape) * _SCALES[number % len(_SCALES)]
+            values = np.abs(values) if spec.dtype.is_integer else values
             kept = rng.random(shape) > 0.3 * (number % 3 == 2)
             feed[key] = np.asarray(values * kept).astype(spec.dtype.as_numpy_dtype)
     return feed

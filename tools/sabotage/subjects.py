@@ -16,11 +16,15 @@ FORMS: dict[str, dict[str, Any] | None] = {
     "tpu-replicas": {"replicas": 2},
     "host-replicas": {"target": "cpu", "replicas": 3},
     "collectives": {"target": "cpu", "replicas": 2, "collectives": True},
+    "buckets": {"length_buckets": [4, 8]},
+    "batched-buckets": {"length_buckets": [4, 8], "batch_sizes": [2, 8], "batch_timeout_micros": 0},
 }
 _PLAIN = ("itself", "serving")
 _REPLICATED = (*_PLAIN, "tpu-replicas", "host-replicas", "collectives")
 OWN = {
-    "dense": tuple(FORMS),
+    "dense": tuple(form for form in FORMS if "buckets" not in form),
+    "sequence": ("serving", "batched", "buckets", "batched-buckets", "host-replicas"),
+    "handing": _PLAIN,
     "reducing": _REPLICATED,
     "stateful": (*_PLAIN, "host-replicas"),
     "looping": _PLAIN,

@@ -102,7 +102,7 @@ def unread_replica_output(subject: AuditedGraph) -> Iterator[Hit]:
 @rule(
     "TPU024",
     "warning",
-    f"{_AGAIN} In another model, set {' and '.join(f'`{mark}`' for mark in UNOPTIMISED)} on the "
+    f"{_AGAIN} In another model, set `{UNOPTIMISED}` on the "
     "cluster's function, or check it with `graphpass rehearse`.",
 )
 def optimised_cluster(subject: AuditedGraph) -> Iterator[Hit]:
@@ -120,7 +120,7 @@ def _optimised(subject: AuditedGraph) -> list[AuditedCluster]:
     if "TPUPartitionedCall" in subject.placed:
         return []
     programs = dict.fromkeys(program for program, _ in _unprotected(subject))
-    return [program for program in programs if not has_flag(program.graph, UNOPTIMISED[0])]
+    return [program for program in programs if not has_flag(program.graph, UNOPTIMISED)]
 
 
 def _read_tensors(subject: AuditedGraph, frame: Frame) -> set[Ref]:

@@ -78,13 +78,12 @@ class TpuReplicaCaller:
             subgraph, inside
         )
         # Grappler gets this function before the TPU passes do, and would take the cluster apart:
-        # by inlining it, lowering its loops, or replacing nodes with ones that lack its mark. It
-        # would also drop results that nothing reads, without which those passes crash.
+        # by inlining it, lowering its loops, or replacing nodes with ones that lack its mark.
         whole = [node.without_attrs(LOWER_TO_SWITCH) for node in nodes.nodes]
         body = function.finish(whole, [(ref, graph.dtype(ref)) for ref in subgraph.outputs])
         body = replace(
             body,
-            attrs=dict.fromkeys((NOINLINE, *UNOPTIMISED), encode_attr(True)),
+            attrs=dict.fromkeys((NOINLINE, UNOPTIMISED), encode_attr(True)),
             control_results={f"keep_{result.name}": result.ref.node for result in body.results},
         )
         call = at.builder.add(
@@ -95,8 +94,14 @@ class TpuReplicaCaller:
             Tout=[result.dtype for result in body.results],
             f=body.name,
         )
+        # It would also drop results that nothing reads, without which those passes crash.
+        types = [result.dtype for result in body.results]
+        results = (Ref(call.node, port) for port in range(len(types)))
+        read = at.builder.add(
+            "IdentityN", *results, name="results", T=types, _grappler_do_not_remove=True
+        )
         outputs = [
-            [Ref(call.node, index * replicas + replica) for replica in range(replicas)]
+            [Ref(read.node, index * replicas + replica) for replica in range(replicas)]
             for index in range(len(subgraph.outputs))
         ]
         return Call(host.results(outputs), call.node, [body, *functions])
