@@ -111,7 +111,7 @@ def tf1(path: Path) -> None:
 def sequence(path: Path) -> None:
     """Ids from a request, and a softmax, a mean and a maximum over their positions."""
     root = tf.Module()
-    root.rows, root.w = tf.Variable(_normal(12, 4)), tf.Variable(_normal(4, 4))
+    root.rows, root.w = tf.Variable(normal(12, 4)), tf.Variable(normal(4, 4))
 
     def serve(ids: Any) -> Any:
         h = tf.gather(root.rows, ids) @ root.w
@@ -119,15 +119,15 @@ def sequence(path: Path) -> None:
         return {"tokens": mixed, "mean": tf.reduce_mean(mixed, 1), "top": tf.reduce_max(h, 1)}
 
     tf.saved_model.save(
-        root, str(path), _function(serve, tf.TensorSpec([None, None], tf.int32, "ids"))
+        root, str(path), function(serve, tf.TensorSpec([None, None], tf.int32, "ids"))
     )
 
 
 def handing(path: Path) -> None:
     """Functions whose arguments count by position: of a call, a branch and a dataset."""
     root, row = tf.Module(), tf.TensorSpec([None, 4])
-    root.w, root.u = tf.Variable(_normal(4, 4)), tf.Variable(_normal(4, 4, seed=1))
-    apart = _function(lambda a, b: (a - 2 * b, a * b), row, row)
+    root.w, root.u = tf.Variable(normal(4, 4)), tf.Variable(normal(4, 4, seed=1))
+    apart = function(lambda a, b: (a - 2 * b, a * b), row, row)
 
     def serve(x: Any) -> Any:
         p, q = apart(x @ root.w, x @ root.u)
@@ -135,7 +135,7 @@ def handing(path: Path) -> None:
         rows = tf.data.Dataset.from_tensor_slices(chosen)
         return {"y": chosen, "folded": rows.reduce(tf.ones(4), lambda state, one: one - state / 2)}
 
-    tf.saved_model.save(root, str(path), _function(serve, ROWS))
+    tf.saved_model.save(root, str(path), function(serve, ROWS))
 
 
 def build(name: str, path: Path) -> None:
