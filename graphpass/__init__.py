@@ -30,8 +30,11 @@ if TYPE_CHECKING:
     from graphpass.api.lower import Lowering as Lowering
     from graphpass.api.lower import lower as lower
     from graphpass.api.model import Model as Model
+    from graphpass.api.optimize import Optimization as Optimization
+    from graphpass.api.optimize import optimize as optimize
     from graphpass.api.passes import passes as passes
     from graphpass.api.plan import plan as plan
+    from graphpass.api.profile import profile as profile
     from graphpass.api.reduce import Reduction as Reduction
     from graphpass.api.reduce import reduce as reduce
     from graphpass.api.rehearse import install_tpu_host as install_tpu_host
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
     from graphpass.errors import NotApplicableError as NotApplicableError
     from graphpass.errors import OptionError as OptionError
     from graphpass.errors import OutputError as OutputError
+    from graphpass.measuring.result import Profile as Profile
     from graphpass.planning.plan import Plan as Plan
     from graphpass.rehearsal.result import Rehearsal as Rehearsal
     from graphpass.verification import Verification as Verification
@@ -74,9 +78,11 @@ _HOMES = {
     "ModelError": "errors",
     "NotApplicableError": "errors",
     "NothingToPlaceError": "api.evidence",
+    "Optimization": "api.optimize",
     "OptionError": "errors",
     "OutputError": "errors",
     "Plan": "planning.plan",
+    "Profile": "measuring.result",
     "Reduction": "api.reduce",
     "Rehearsal": "rehearsal.result",
     "RehearsalError": "api.evidence",
@@ -94,8 +100,10 @@ _HOMES = {
     "install_tpu_host": "api.rehearse",
     "load": "api.load",
     "lower": "api.lower",
+    "optimize": "api.optimize",
     "passes": "api.passes",
     "plan": "api.plan",
+    "profile": "api.profile",
     "reduce": "api.reduce",
     "rehearse": "api.rehearse",
     "transform": "api.transform",

@@ -18,6 +18,7 @@ from graphpass.compilation.result import MaxBatch, Program
 from graphpass.diffing.changes import Change, Detail, WeightChange
 from graphpass.diffing.changes import Place as ChangePlace
 from graphpass.diffing.interface import InterfaceChange
+from graphpass.measuring.result import Candidate, Layer, Measurement
 from graphpass.planning.plan import Cluster, HostGroup, HostLoop, HostNode, Shard, Tensor
 from graphpass.proof.result import Difference, Proof
 from graphpass.proof.result import Place as DifferencePlace
@@ -30,10 +31,12 @@ from graphpass.verification.result import (
     Loss,
     OutputComparison,
     Relation,
+    RowDifference,
 )
 
 __all__ = [
     "Audited",
+    "Candidate",
     "Change",
     "ChangePlace",
     "Cluster",
@@ -51,8 +54,10 @@ __all__ = [
     "HostLoop",
     "HostNode",
     "InterfaceChange",
+    "Layer",
     "Loss",
     "MaxBatch",
+    "Measurement",
     "MetaGraphSummary",
     "OutputComparison",
     "Pass",
@@ -62,6 +67,7 @@ __all__ = [
     "Proof",
     "Relation",
     "Repair",
+    "RowDifference",
     "Rule",
     "Shard",
     "SignatureSummary",

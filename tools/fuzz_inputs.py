@@ -21,9 +21,10 @@ from google.protobuf import text_format
 from google.protobuf.descriptor import FieldDescriptor
 
 import graphpass
+from graphpass.datasets.formats import batches_of
+from graphpass.datasets.wanted import Input, Wanted
 from graphpass.devices.topology import load_topology
 from graphpass.io.parse import parse_file
-from graphpass.verification.feeds.given import read_feed
 
 TESTDATA = Path(__file__).resolve().parent.parent / "testdata"
 CASE_SECONDS = 20
@@ -178,7 +179,7 @@ class Fuzzer:
             "assignment.pbtxt": lambda: graphpass.plan(self.plain, **on_pod),
             "baseline": lambda: graphpass.audit(self.models[3], isolated=True, baseline=path),
             "settings": lambda: graphpass.audit(self.plain, config=path),
-            "feed.npz": lambda: read_feed(path),
+            "feed.npz": lambda: [*batches_of(path, Wanted("", {"text": Input("string", None)}, 8))],
         }
         name = rng.choice(list(readers))
         path.write_bytes(mutated_bytes(rng, (self.folder / name).read_bytes()))

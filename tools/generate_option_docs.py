@@ -18,9 +18,9 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "options.md"
 _INTRODUCTION = """# Options
 
 Each keyword of [the Python functions](reference.md#python) is a flag of the command of the same
-name, with `-` for `_`; only `passes` is `--pass`. `draw` takes those of `plan` too. A repeatable
-flag takes a list, and one of the form `NAME=VALUE` also a dict. This page is written by
-`python -m tools.generate_option_docs`.
+name, with `-` for `_`; only `passes` is `--pass`, and `goal` is `--for`. `draw` takes those of
+`plan` too. A repeatable flag takes a list, and one of the form `NAME=VALUE` also a dict.
+This page is written by `python -m tools.generate_option_docs`.
 
 | Keyword | Takes | Of | Meaning |
 |---|---|---|---|"""

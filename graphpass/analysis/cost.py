@@ -1,5 +1,7 @@
 """Rough estimates of work and transfer: enough to rank clusters, not to predict time."""
 
+import contextlib
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -8,6 +10,7 @@ from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
 from graphpass.ops import Trait, describe, has
 from graphpass.ops.cost_rule import NOMINAL_SIZE, elements
 from graphpass.ops.stablehlo.axes import RULES
+from graphpass.ops.stablehlo.follow import follow
 from graphpass.ops.stablehlo.module import CALL_MODULE, CONTRACTIONS, module_of
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, WHILE_OPS
@@ -24,6 +27,7 @@ class Costs:
     def __init__(self, meta: MetaGraph, *, only_guesses: bool = False) -> None:
         self._meta, self._only_guesses = meta, only_guesses
         self._functions: dict[tuple[str, Shapes], int] = {}
+        self._spreads: dict[tuple[str, Shapes], Counter[tuple[str, str]]] = {}
         self._contracting: dict[str, bool] = {}
         self._graphs: dict[Graph, set[str]] = {}
 
@@ -38,6 +42,28 @@ class Costs:
                     known[key] = amount
             found[node.name] = amount
         return found
+
+    def spread(self, nodes: Iterable[Node], shapes: Shapes) -> Counter[tuple[str, str]]:
+        """The `work` of these nodes, by the function and the name of each node that does some."""
+        found = Counter[tuple[str, str]]()
+        for node in nodes:
+            callees = [name for name in self._meta.callees(node) if name in self._meta.functions]
+            if not callees:
+                found[shapes.graph.name, node.name] += self.work(node, shapes)
+            parts = [self._spread(name, shapes.inside(node.name, name)) for name in callees]
+            for part in (
+                [max(parts, key=Counter.total)] if parts and node.op in BRANCH_OPS else parts
+            ):
+                found.update({place: amount * repeats(node) for place, amount in part.items()})
+        return +found
+
+    def multiply_adds(self, node: Node, shapes: Shapes) -> int:
+        """Those of a product, a convolution or a module of them. Any other node has none."""
+        if node.op == CALL_MODULE and self.contracts(node):
+            given = tuple(shapes[ref].shape for ref in node.inputs)
+            with contextlib.suppress(LookupError, ValueError):
+                return follow(module_of(node), given, only_products=True).work // 2
+        return self.work(node, shapes) // 2 if has(node.op, _PRODUCTS) else 0
 
     def contracting(self, graph: Graph) -> set[str]:
         """The nodes of which `contracts` is true."""
@@ -72,6 +98,12 @@ class Costs:
             if graph := self._meta.functions.get(function):
                 self._contracting[function] = bool(self.contracting(graph))
         return self._contracting[function]
+
+    def _spread(self, name: str, shapes: Shapes) -> Counter[tuple[str, str]]:
+        if (name, shapes) not in self._spreads:
+            self._spreads[name, shapes] = Counter()
+            self._spreads[name, shapes] = self.spread(shapes.graph.nodes.values(), shapes)
+        return self._spreads[name, shapes]
 
     def _function(self, name: str, shapes: Shapes) -> int:
         if (name, shapes) not in self._functions:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from graphpass import ir, steps
 from graphpass.api import options
@@ -22,6 +22,9 @@ from graphpass.io.access import readers_of
 from graphpass.planning.plan import Plan
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.verification import Verification, VerifyOptions
+
+if TYPE_CHECKING:
+    from graphpass.verification.warmup import Sizes
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class ConvertKeywords(
     options.WarmingUp,
     options.Feeding,
     options.Comparing,
+    options.Gating,
     options.Proving,
     options.Connecting,
     total=False,
@@ -74,7 +78,8 @@ def convert(model: ModelSource, **given: Unpack[ConvertKeywords]) -> Conversion:
         if prepared.plan.refusal is not None:
             raise NothingToPlaceError(prepared.plan)
         steps.begin("rewriting")
-        converted, chosen = apply_conversion(prepared), steering.selection
+        converted = apply_conversion(prepared) if prepared.placements else source
+        chosen = steering.selection
         if chosen.signatures:
             chosen = replace(chosen, signatures=prepared.plan.signatures)
         checks = replace(wishes.checks, selection=chosen)
@@ -105,14 +110,22 @@ def _warmed_up(
     model: ir.Model, prepared: PreparedConversion, checks: VerifyOptions, *, runs: bool
 ) -> tuple[ir.Model, PreparedConversion]:
     """The model with its warm-up records, and the conversion with notes on them."""
-    from graphpass.verification.warmup import Sizes, with_warmup
+    from graphpass.verification.warmup import Sizes
 
     plan = prepared.plan
     batches = plan.batch_sizes or checks.test_batches or (1,)
     sizes = Sizes(batches, plan.length_buckets, prepared.options.batch_axes)
     checks = replace(checks, selection=replace(checks.selection, tags=prepared.tags))
-    model, notes = with_warmup(model, sizes, checks, runs=runs)
-    # The records hold the feeds.
-    feeds = readers_of(Path(feed) for feed in checks.feeds if isinstance(feed, str | os.PathLike))
-    model = replace(model, files=replace(model.files, readers=model.files.readers & feeds))
+    model, notes = with_private_warmup(model, sizes, checks, runs=runs)
     return model, replace(prepared, plan=replace(plan, notes=(*plan.notes, *notes)))
+
+
+def with_private_warmup(
+    model: ir.Model, sizes: "Sizes", checks: VerifyOptions, *, runs: bool
+) -> tuple[ir.Model, list[str]]:
+    """The records hold the feeds, so only those who may read these may read the model."""
+    from graphpass.verification.warmup import with_warmup
+
+    model, notes = with_warmup(model, sizes, checks, runs=runs)
+    feeds = readers_of(Path(feed) for feed in checks.feeds if isinstance(feed, str | os.PathLike))
+    return replace(model, files=replace(model.files, readers=model.files.readers & feeds)), notes

@@ -29,11 +29,11 @@ def convert_options(
     # An empty list or a switch that is off sets nothing, unless it is --no-bfloat16.
     given = {k: v for k, v in given.items() if v or k not in stated or k == "bfloat16"}
     given["tpu_metadata"] = {**stated.get("tpu_metadata", {}), **given.get("tpu_metadata", {})}
-    given["batching"] = _batching(keywords.fields_of(Batching), stated.get("batching"))
+    given["batching"] = batching_of(keywords.fields_of(Batching), stated.get("batching"))
     return ConvertOptions(**stated | given)
 
 
-def _batching(given: dict[str, Any], stated: Batching | None) -> Batching | None:
+def batching_of(given: dict[str, Any], stated: Batching | None) -> Batching | None:
     if "sizes" in given:
         given |= {"limit": None, "splits": True}
         return replace(stated, **given) if stated else Batching(**given)

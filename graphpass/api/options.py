@@ -53,8 +53,8 @@ class Feeding(TypedDict, total=False):
     feed: Annotated[
         Feed,
         Flag(
-            "Test inputs, by signature key or tensor name.",
-            "FILE.npz",
+            "Real data: .npz, .npy, CSV, JSON, TFRecord, text, or a folder of pictures.",
+            "PATH",
             repeats=True,
             parse=values.feeds,
             field="feeds",
@@ -72,6 +72,24 @@ class Feeding(TypedDict, total=False):
     ]
     test_batches: Annotated[
         Sizes | None, Flag("The batch sizes to test with.", "1,4", parse=values.test_batches)
+    ]
+    pixel_range: Annotated[
+        str | tuple[float, float] | None,
+        Flag("Black and white, for fed pictures. Default: 0,255.", "0,1", parse=values.pixel_range),
+    ]
+
+
+class Gating(TypedDict, total=False):
+    min_agreement: Annotated[
+        float | None,
+        Flag(
+            "The share of rows that must keep their top class. Default: 0.99 of a --feed.",
+            "FRACTION",
+            type=float,
+        ),
+    ]
+    max_error: Annotated[
+        float | None, Flag("The largest error that any output may have.", type=float)
     ]
 
 
@@ -97,12 +115,7 @@ class Opening(Extending, total=False):
     ]
 
 
-class Comparing(Opening, total=False):
-    rtol: Annotated[float | None, Flag("Relative tolerance. Default: by dtype.", type=float)]
-    atol: Annotated[
-        float | None,
-        Flag("Absolute tolerance. Default: by dtype and the output's scale.", type=float),
-    ]
+class Running(Opening, total=False):
     timeout: Annotated[
         float,
         Flag(
@@ -113,6 +126,14 @@ class Comparing(Opening, total=False):
         ),
     ]
     progress: Annotated[Progress, Flag("Called with the name of each slow step.", type=None)]
+
+
+class Comparing(Running, total=False):
+    rtol: Annotated[float | None, Flag("Relative tolerance. Default: by dtype.", type=float)]
+    atol: Annotated[
+        float | None,
+        Flag("Absolute tolerance. Default: by dtype and the output's scale.", type=float),
+    ]
 
 
 class Proving(TypedDict, total=False):
@@ -248,7 +269,7 @@ class Replicating(TypedDict, total=False):
     ]
 
 
-class Batching(TypedDict, total=False):
+class Queueing(TypedDict, total=False):
     batch_sizes: Annotated[
         Sizes | None,
         Flag(
@@ -270,6 +291,9 @@ class Batching(TypedDict, total=False):
     batch_queue: Annotated[
         int | None, Flag("Batches that may wait. Default: 256.", "N", type=int, field="queue")
     ]
+
+
+class Batching(Queueing, total=False):
     length_buckets: Annotated[
         Sizes | None,
         Flag(
@@ -287,6 +311,17 @@ class Batching(TypedDict, total=False):
 class Narrowing(TypedDict, total=False):
     bfloat16: Annotated[bool | None, Flag("Compute in bfloat16. Default: no.", type=bool)]
     keep_float32: Annotated[Names, Flag("Leave more nodes in float32.", "PATTERN", repeats=True)]
+
+
+class Optimizing(TypedDict, total=False):
+    weights: Annotated[
+        str | None,
+        Flag("Store large weights narrow, and widen them at load.", type=("float16", "int8")),
+    ]
+    bfloat16: Annotated[
+        bool | None,
+        Flag("Try bfloat16 for latency. Default: with --weights or a gate.", type=bool),
+    ]
 
 
 class Planning(Placing, Replicating, Batching, Narrowing, Selecting, total=False):

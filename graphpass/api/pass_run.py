@@ -24,7 +24,10 @@ from graphpass.verification import Verification
 from graphpass.wording import listed
 
 # These do more for a model without Python objects, so it gets those back only after them.
-_WITHOUT_OBJECTS = ("bind", "fold-batch-norms", "fold-constants", "freeze", "inline", "prune")
+_WITHOUT_OBJECTS = (
+    *("bind", "compile-xla", "fold-batch-norms", "fold-constants", "fold-weights", "freeze"),
+    *("inline", "merge-duplicates", "narrow-weights", "prune", "unfreeze"),
+)
 
 
 @dataclass

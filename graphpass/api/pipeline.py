@@ -98,9 +98,9 @@ class Pipeline:
 
     def compared(self, before: Model, after: Model, checks: VerifyOptions) -> Verification:
         # It loads NumPy, which takes a tenth of a second that --no-verify should not pay.
-        from graphpass.verification.verifier import verify_models
+        from graphpass.measuring.verdict import verified_on_data
 
-        return verify_models(before, after, checks, self.options.progress)
+        return verified_on_data(before, after, checks, self.options.progress)
 
     def finish(self, rewrite: Rewrite) -> Evidence:
         """Raises `GraphpassError`, and leaves no output, unless every check passes."""

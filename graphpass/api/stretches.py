@@ -189,6 +189,7 @@ def _together(found: Sequence[Verification]) -> Verification:
         comparisons=tuple(each for one in found for each in one.comparisons),
         proof=proof,
         feeds=max(one.feeds for one in found),
+        rows=max(one.rows for one in found),
         loss=next((one.loss for one in found if one.loss), None),
         relations=tuple(each for one in found for each in one.relations),
     )

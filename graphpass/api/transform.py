@@ -54,6 +54,7 @@ class TransformKeywords(
     options.Checking,
     options.Feeding,
     options.Comparing,
+    options.Gating,
     options.Proving,
     options.Connecting,
     total=False,
@@ -82,7 +83,7 @@ def transform(
     # `prune` looks up inner tensors itself, and so keeps a signature.
     names = [step.name for step in steps]
     source = opened(model, opening(given) if "prune" in names else given)
-    wraps = "to-saved-model" in names
+    wraps = "to-saved-model" in names or "unfreeze" in names
     with rewriting(source, wishes, keeps_weights=False, wraps=wraps) as pipeline:
         run = PassRun(pipeline)
         new = run.passes(steps)

@@ -57,6 +57,14 @@ def test_batches(value: Sizes) -> tuple[int, ...]:
     return sizes(value, "--test-batches")
 
 
+def pixel_range(value: str | tuple[float, float]) -> tuple[float, float]:
+    try:
+        low, high = map(float, value.split(",") if isinstance(value, str) else value)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"--pixel-range is {printable(value)}; write it like -1,1") from error
+    return low, high
+
+
 def batch_sizes(value: Sizes) -> tuple[int, ...]:
     return tuple(sorted(set(sizes(value, "--batch-sizes"))))
 

@@ -14,6 +14,7 @@ class VerifyKeywords(
     options.Selecting,
     options.Feeding,
     options.Comparing,
+    options.Gating,
     options.Proving,
     options.Connecting,
     total=False,
@@ -33,8 +34,8 @@ def verify(
     """
     if not given.get("prove_only"):
         warm_up()
-    from graphpass.verification.verifier import verify_models
+    from graphpass.measuring.verdict import verified_on_data
 
     checks = verify_options(Keywords(VerifyKeywords, given))
     old, new = load_pair(before, after, given)
-    return verify_models(old, new, checks, given.get("progress"))
+    return verified_on_data(old, new, checks, given.get("progress"))

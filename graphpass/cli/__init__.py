@@ -13,9 +13,9 @@ import click
 import graphpass
 
 _TASKS = {
-    "Rewrite a model": ("plan", "convert", "transform", "passes", "lower", "assign"),
+    "Rewrite a model": ("optimize", "plan", "convert", "transform", "passes", "lower", "assign"),
     "Check it": ("verify", "audit", "explain", "rehearse", "compile", "reduce"),
-    "Look at it": ("inspect", "diff", "draw"),
+    "Look at it": ("inspect", "diff", "draw", "profile"),
 }
 COMMANDS = tuple(name for names in _TASKS.values() for name in names)
 
@@ -54,6 +54,7 @@ def group() -> None:
     \b
     Examples:
       graphpass inspect my_model
+      graphpass optimize my_model -o my_model_quick
       graphpass plan my_model --target tpu
       graphpass convert my_model -o my_model_tpu --target tpu
 

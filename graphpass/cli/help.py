@@ -57,7 +57,7 @@ def _tasks() -> Iterator[tuple[str, set[str]]]:
         "Where it runs": (options.Placing, "runtime", "topology", "generation"),
         "Replicas": (options.Replicating,),
         "Batching and padding": (options.Batching, options.WarmingUp),
-        "Precision": (options.Narrowing,),
+        "Precision": (options.Narrowing, options.Optimizing, options.Gating),
         "Checks": (options.Proving, options.Rehearsing, options.Connecting, "verify", "run"),
         "Test data and tolerances": (options.Feeding, "rtol", "atol", "timeout"),
         "Reading the model": (options.Selecting, options.Opening),

@@ -33,7 +33,7 @@ def command(model: str, style: str, **keywords: Any) -> None:
 
     \b
     Examples:
-      graphpass transform my_model -o frozen -p freeze -p fold-batch-norms -p fold-constants
+      graphpass transform my_model -o small -p fold-weights -p 'narrow-weights(to=int8)'
       graphpass transform my_model -o for_2_8 -p 'downgrade(runtime=2.8)'
       graphpass transform graph.pb -o small.pb -p prune --outputs logits:0
       graphpass transform my_model -o out -p my_package.passes:fuse

@@ -78,7 +78,7 @@ class _Calls:
             )
             self.mirrors.append(copies)
             caller = partial(call_with_copies, copies, caller)
-        if self.prepared.model.kind == "savedmodel":
+        if self.prepared.model.kind == "savedmodel" and options.host_devices != ("",):
             caller = self._for_python(at, bfloat16, caller)
         if options.batching:
             caller = partial(
@@ -121,7 +121,8 @@ class _Calls:
         }
         if options.target == "tpu":
             return TpuReplicaCaller(options.metadata, self._key, narrowed, self.mirrors)
-        devices = options.host_devices
+        if (devices := options.host_devices) == ("",):
+            return HostCaller(devices, self._key, None, {}, None)
         collectives = Collectives(devices, self._key) if options.collectives else None
         return HostCaller(devices, self._key, collectives, narrowed, self.mirrors)
 

@@ -64,6 +64,7 @@ class ConvertOptions:
     shard_policy: Policy | None = None
     soft_placement: bool = False
     notes: tuple[str, ...] = ()
+    warmup: bool = False
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
@@ -136,8 +137,20 @@ class ConvertOptions:
         is_replicated = self.count is not None
         return self.target != "tpu" or (is_replicated and bool(resident_devices(self.metadata)))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a CPU or GPU model gets no replicas, and runs wherever TensorFlow puts it."""
+        has_replicas = self.target == "tpu" or self.replicas or self.devices or self.collectives
+        return not has_replicas and bool(self.changes_graph or self.warmup)
+
+    @property
+    def changes_graph(self) -> bool:
+        return bool(self.batching or self.length_buckets or self.bfloat16)
+
     @cached_property
     def host_devices(self) -> tuple[str, ...]:
+        if self.is_plain:
+            return (f"/device:{self.target.upper()}:0" if self.bfloat16 else "",)
         kind = self.target.upper()
         return () if kind == "TPU" else replica_devices(kind, self.replicas, self.devices)
 

@@ -83,8 +83,8 @@ def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConvers
     plan = Plan(
         model.label,
         options.target,
-        options.count,
-        _devices(options),
+        None if options.is_plain else options.count,
+        () if options.is_plain else _devices(options),
         tuple(signature.name for signature in signatures if signature.name),
         tuple(
             _described(cluster, subgraph, bfloat16_choices.get(subgraph), splits.get(subgraph, ()))
@@ -123,6 +123,10 @@ def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConvers
     if padded:
         notes, refusal = [*notes, *padded.notes], both(refusal, padded.refusal)
     plan = replace(plan, notes=(*notes, *options.notes), refusal=refusal)
+    if options.is_plain and not options.changes_graph:
+        # Warm-up requests alone leave the graph as it is.
+        placements, names = [], {}
+        plan = replace(plan, clusters=(), host=(), share=0, notes=(), refusal=None, host_loops=())
     return PreparedConversion(
         plan,
         options,
@@ -222,7 +226,7 @@ def _notes(options: ConvertOptions, host: Sequence[HostGroup]) -> Iterator[str]:
         if len({task_of(device) for device in options.host_devices}) > 1:
             yield "collectives across workers take one request of a session at a time"
         yield "after a collective times out, the session must be made anew"
-    else:
+    elif not options.is_plain:
         yield f"the runtime needs {count} {kind} devices, or soft placement to make do with fewer"
 
 

@@ -5,6 +5,9 @@ Its limit and how it is read are those of saved_model_warmup_util.cc in TF Servi
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from io import BytesIO
+from itertools import count
+from typing import IO
 
 from google.protobuf.message import DecodeError
 
@@ -12,6 +15,8 @@ from graphpass.io.checksum import masked_crc
 from graphpass.schema.messages import Message, add_descriptors, message_class
 
 MAX_RECORDS = 1000
+# No message is longer.
+_LONGEST = 2**31
 
 add_descriptors("serving.binpb")
 PredictionLog = message_class("tensorflow.serving.PredictionLog")
@@ -25,15 +30,20 @@ class WarmupError(ValueError):
 
 def read_warmup(content: bytes) -> Iterator[Message]:
     """The records of a file. Raises `WarmupError` at the first that is damaged."""
-    at, number = 0, 1
-    while at < len(content):
-        head, at = _checked(content, at, _LENGTH.size, number)
-        record, at = _checked(content, at, _LENGTH.unpack(head)[0], number)
+    for number, record in enumerate(read_records(BytesIO(content)), 1):
         try:
             yield PredictionLog.FromString(record)
         except DecodeError as error:
             raise WarmupError(f"record {number} is not a PredictionLog") from error
-        number += 1
+
+
+def read_records(file: IO[bytes]) -> Iterator[bytes]:
+    """Those of any TFRecord file. Raises `WarmupError` at the first that is damaged."""
+    for number in count(1):
+        if not (start := file.read(1)):
+            return
+        head = _checked(file, _LENGTH.size, number, start)
+        yield _checked(file, min(_LENGTH.unpack(head)[0], _LONGEST), number)
 
 
 def warmup_bytes(records: Iterable[Message]) -> bytes:
@@ -65,12 +75,11 @@ def called_signatures(record: Message) -> list[str]:
     return [task.model_spec.signature_name or "serving_default" for task in tasks]
 
 
-def _checked(content: bytes, at: int, size: int, number: int) -> tuple[bytes, int]:
-    """The `size` bytes at `at`, and the position behind their checksum."""
-    end = at + size + _CHECKSUM.size
-    if end > len(content):
+def _checked(file: IO[bytes], size: int, number: int, start: bytes = b"") -> bytes:
+    """The next `size` bytes, of which `start` has been read. Their checksum follows them."""
+    part, checksum = start + file.read(size - len(start)), file.read(_CHECKSUM.size)
+    if len(checksum) < _CHECKSUM.size:
         raise WarmupError(f"record {number} is cut short")
-    part = content[at : at + size]
-    if _CHECKSUM.unpack_from(content, at + size) != (masked_crc([part]),):
+    if _CHECKSUM.unpack(checksum) != (masked_crc([part]),):
         raise WarmupError(f"record {number} has a wrong checksum, or the file is not a TFRecord")
-    return part, end
+    return part

@@ -166,7 +166,8 @@ class Atlas:
         links = [one for one in item.links if one.status != "removed" or item.status == "removed"]
         inputs = [~link.source if link.tensor is None else link.source for link in links]
         share = item.work / max(self.scene.total_work, 1)
-        notes = [*item.notes, *([f"{percent(share)} of the estimated work."] if share else [])]
+        what = "measured time" if self.scene.is_timed else "estimated work"
+        notes = [*item.notes, *([f"{percent(share)} of the {what}."] if share else [])]
         notes += [LEVELS[item.evidence]] if item.evidence else []
         labels = (("host", item.reason), ("evidence", item.evidence))
         return [

@@ -82,7 +82,8 @@ class Boxes:
         work = sum(item.work for item in items) + sum(self._work[number] for number in run)
         share, lines = min(work / max(self.scene.total_work, 1), 1), box.lines
         if share >= _LEAST_SHARE_SHOWN or (share and box.kind == "cluster"):
-            lines += (f"{'its part of ' * box.replica}{percent(share)} of the work",)
+            what = "time" if self.scene.is_timed else "work"
+            lines += (f"{'its part of ' * box.replica}{percent(share)} of the {what}",)
         levels = {*(item.evidence for item in items), *(self._evidence[number] for number in run)}
         return replace(box, lines=lines, evidence=weakest(*levels))
 

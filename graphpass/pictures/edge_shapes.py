@@ -2,14 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphpass.analysis.shapes import Fact, infer_shapes
 from graphpass.diffing.values import tensor_type
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.attrs import Shape
-from graphpass.ops import describe
 from graphpass.render.text import in_bytes
 from graphpass.schema import dtypes
 
@@ -41,7 +40,7 @@ def crossing_text(sizes: Sequence[Size]) -> str:
 class EdgeShapes:
     """Ask for callers before their functions, whose arguments then have the callers' shapes.
 
-    `sizes` is by the text of a type. `work` is that of each node of the graph last asked for.
+    `sizes` is by the text of a type.
     """
 
     def __init__(self, meta: MetaGraph) -> None:
@@ -49,7 +48,6 @@ class EdgeShapes:
         self._arguments: dict[str, dict[Ref, Fact]] = {}
         self._inferred = 0
         self.sizes: dict[str, Size] = {}
-        self.work: dict[str, int] = {}
 
     def of(self, graph: Graph) -> dict[Ref, str]:
         used = {ref for node in graph.nodes.values() for ref in node.inputs}
@@ -80,7 +78,6 @@ class EdgeShapes:
                     for arg, ref in pairs
                     if shapes[ref] is not None and _has_shape(graph, ref)
                 }
-        self.work = {name: self._work(node, shapes) for name, node in graph.nodes.items()}
         return {ref: self._type(graph, ref, shape) for ref, shape in shapes.items()}
 
     def _nearby(self, graph: Graph) -> Iterator[tuple[Ref, Shape]]:
@@ -101,15 +98,6 @@ class EdgeShapes:
             rows = None in shape and None not in shape[1:]
             self.sizes[text] = Size(math.prod(known) * dtypes.size(dtype), shape.count(None), rows)
         return text
-
-    def _work(self, node: Node, shapes: Mapping[Ref, Shape]) -> int:
-        if not node.inputs or self._meta.callees(node) or not describe(node.op).names:
-            return 0
-        inputs = [Fact(shapes[ref]) for ref in node.inputs]
-        try:
-            return describe(node.op).cost(node, inputs, Fact(shapes.get(Ref(node.name))))
-        except IndexError:  # The node lacks an operand, which `audit` reports.
-            return 0
 
 
 def _has_shape(graph: Graph, ref: Ref) -> bool:

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphpass import steps
+from graphpass.analysis.cost import Costs
 from graphpass.analysis.selection import default_outputs
+from graphpass.analysis.shapes import infer_shapes
 from graphpass.devices.clusters import cluster_of, clusters_in
 from graphpass.devices.hosts import REPLICA_ATTR
 from graphpass.diffing import Detail
 from graphpass.diffing.labelling import cluster_functions
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.limits import MAX_CALL_DEPTH
-from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
-from graphpass.ops.cost_rule import NOMINAL_SIZE
 from graphpass.pictures.edge_shapes import EdgeShapes, Size
 from graphpass.schema import dtypes
-from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS, WHILE_OPS
+from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS
 
 NOT_SERVING = "savers, initialisers and other nodes that no request runs"
 UNUSED = "unused nodes"
@@ -110,6 +110,8 @@ class Scene:
     planned: dict[str, list[int]] = field(default_factory=dict)
     sizes: dict[str, Size] = field(default_factory=dict)
     total_work: int = 0
+    is_timed: bool = False
+    """Whether `work` is time that was measured, and no estimate."""
 
     def find(self, top: int, function: str, name: str) -> int | None:
         sheet = self.named[top].get(function)
@@ -155,7 +157,6 @@ def add_metagraph(
         for node in graph.nodes.values():
             item = new_item(node, numbers[name], node.name in fixed)
             item.output = tensors.get(Ref(node.name), "")
-            item.work = shapes.work[node.name]
             item.opens = tuple(numbers[c] for c in meta.callees(node) if c in meta.functions)
             if name not in whole and (frame := cluster_of(node)) and frame in scene.frames:
                 item.frame = frame
@@ -179,7 +180,7 @@ def add_metagraph(
     scene.metas[top] = meta
     scene.named[top] = {name: scene.sheets[number] for name, number in numbers.items()}
     scene.sizes |= shapes.sizes
-    _weigh(scene, top, numbers.values())
+    _weigh(scene, top)
     return scene.named[top]
 
 
@@ -189,31 +190,24 @@ def _batches(meta: MetaGraph, branches: Sequence[str]) -> bool:
     return len(batchers) == 1
 
 
-def _weigh(scene: Scene, top: int, sheets: Iterable[int]) -> None:
-    """Count the work of what requests run: each function once, and a loop's as the plan does."""
-
-    def served(sheet: int) -> Iterator[Item]:
-        items = (scene.items[index] for index in scene.sheets[sheet].items.values())
-        return (item for item in items if item.frame != NOT_SERVING)
-
-    def called(sheet: int) -> Iterator[int]:
-        return (number for item in served(sheet) for number in item.opens)
-
-    run = set(reachable([top], called))
-    loops = (item for sheet in run for item in served(sheet) if item.node.op in WHILE_OPS)
-    repeated = set(reachable([number for loop in loops for number in loop.opens], called))
-    total = 0
-    for sheet in sheets:
-        for item in (scene.items[index] for index in scene.sheets[sheet].items.values()):
-            runs = sheet in run and item.frame != NOT_SERVING and not item.fixed
-            item.work *= runs * (NOMINAL_SIZE if sheet in repeated else 1)
-            total += item.work
+def _weigh(scene: Scene, top: int) -> None:
+    """Count the work of what requests run, as a plan does."""
+    meta, items = scene.metas[top], scene.sheets[top].items.values()
+    served = (scene.items[index] for index in items)
+    nodes = [item.node for item in served if item.frame != NOT_SERVING]
     # Shares of different MetaGraphs cannot be compared, so only the first has them.
-    if top == scene.tops[0]:
-        scene.total_work = total
-    else:
-        for item in (item for item in scene.items if item.sheet >= top):
-            item.work = 0
+    if top == scene.tops[0] and not meta.graph.cyclic:
+        mark_work(scene, Costs(meta).spread(nodes, infer_shapes(meta, meta.graph)))
+
+
+def mark_work(scene: Scene, amounts: Mapping[tuple[str, str], int]) -> None:
+    """Give the nodes of the first MetaGraph these shares, by function and name, and others none."""
+    for item in scene.items:
+        item.work = 0
+    for place, amount in amounts.items():
+        if (index := scene.find(scene.tops[0], *place)) is not None:
+            scene.items[index].work = amount
+    scene.total_work = sum(amounts.values())
 
 
 def _output_keys(meta: MetaGraph) -> Iterator[tuple[str, str, str]]:

@@ -15,12 +15,13 @@ from graphpass.ir import Node
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
 from graphpass.proof import folds, layouts
-from graphpass.proof.constants import Constants, agree, bits_of, sizes_of, uncast
+from graphpass.proof.constants import INT8_BITS, Constants, Known, agree, bits_of, sizes_of, uncast
 from graphpass.proof.layouts import Order
 from graphpass.proof.result import Claim, Difference, DifferenceKind, Place
 from graphpass.proof.rows import Facts
 from graphpass.proof.terms import Terms
 from graphpass.proof.trace import Trace
+from graphpass.proof.widening import WIDENED
 from graphpass.schema import dtypes
 from graphpass.wording import listed
 
@@ -37,6 +38,8 @@ _CLAIMS: dict[Claim, str] = {
     "layout": "it is computed in another layout",
     "cast": "it is computed in a higher precision",
     "rounding": "it is rounded to a lower precision",
+    "float16": "weights are stored as float16, and each is BEFORE's, rounded",
+    "int8": "weights are stored as int8 by channel, and each is BEFORE's, rounded",
 }
 
 
@@ -161,7 +164,15 @@ class Alignment:
         if (pair.order and old.array.ndim not in (0, len(pair.order))) or not agree(old, new):
             return self._note("data", "the stored values differ")
         is_cast = all(base in self.terms.arrays for base in bases) and not pair.order
-        return self._claim("rounding" if new.bits < old.bits else "cast" if is_cast else "fold")
+        return self._claim(self._loss(old, new, pair.new) or ("cast" if is_cast else "fold"))
+
+    def _loss(self, old: Known, new: Known, term: int) -> Claim | None:
+        """How a value of AFTER that agrees with BEFORE's has lost precision, if it has."""
+        if new.bits >= old.bits:
+            return None
+        if self.terms[term].attrs != WIDENED:
+            return "rounding"
+        return "int8" if new.bits == INT8_BITS else "float16"
 
     def _transposes(self, pair: _Pair) -> Iterable[_Pair] | None:
         old, new, order = pair[:3]
@@ -192,9 +203,12 @@ class Alignment:
         )
         if ours == theirs or is_narrower:
             return None
-        if not folds.is_fold(self.constants, (self.before, old), (self.after, new)):
+        weights = folds.folded_weights(self.constants, (self.before, old), (self.after, new))
+        if weights is None:
             return None
         self._claim("fold")
+        if loss := self._loss(*weights, new.product.operands[1]):
+            self._claim(loss)
         self.same |= {term: pair.old for term, _ in new.steps if not pair.order}
         guards = (
             self._guards(facts, t) for facts, t in ((self.before, pair.old), (self.after, pair.new))

@@ -14,6 +14,7 @@ from graphpass.ir.attrs import Shape
 from graphpass.ops.effects import is_pure
 from graphpass.proof.rows import Facts
 from graphpass.proof.terms import Terms
+from graphpass.proof.widening import WIDENED, half_steps
 from graphpass.schema import dtypes
 
 # Has TensorFlow run these nodes on these feeds. What it cannot compute is left out.
@@ -21,6 +22,7 @@ Evaluate: TypeAlias = Callable[
     [Sequence[Node], Mapping[Ref, Array], Sequence[Ref]], Mapping[Ref, Array]
 ]
 _EXACT = 64
+INT8_BITS = 7
 # How far two right ways to compute a value may be apart, in roundings.
 ROUNDINGS = 8
 _MOST_GROWTH = 2**20
@@ -28,11 +30,15 @@ _MOST_REPEATED = 2**26
 
 
 class Known(NamedTuple):
-    """`bits` is the precision of the narrowest float that led to it; `error` is relative."""
+    """`bits` is the precision of the narrowest float that led to it; `error` is relative.
+
+    For int8, `steps` is how far each element may be from the one that it stands for.
+    """
 
     array: Array
     bits: int
     error: float = 0.0
+    steps: Array | None = None
 
 
 def bits_of(dtype: int) -> int:
@@ -67,13 +73,16 @@ def agree(old: Known, new: Known, size: Array | None = None) -> bool:
         return False
     if old.array.dtype.kind != "f" or new.array.dtype.kind != "f":
         return old.array.dtype == new.array.dtype and bool(np.array_equal(old.array, new.array))
-    error = max(old.error, new.error) + (2.0**-new.bits if new.bits < old.bits else 0)
+    is_rounded, steps = new.bits < old.bits, new.steps if new.bits < old.bits else None
+    rounding = 2.0**-new.bits if steps is None else ROUNDINGS * 2.0**-24
+    error = max(old.error, new.error) + rounding * is_rounded
     if not error:
         return old.array.astype(np.float64).tobytes() == new.array.astype(np.float64).tobytes()
     # Below these, a rounding leaves fewer digits or none.
     floor = 2.0**-24 if dtypes.PRECISION[dtypes.FLOAT16] in (old.bits, new.bits) else 2.0**-126
     with np.errstate(all="ignore"):
         bound = error * np.abs(old.array if size is None else size) + floor
+        bound = bound if steps is None else bound + steps + floor * 2**INT8_BITS
         is_near = (np.abs(new.array - old.array) <= bound) & np.isfinite(bound)
     is_same = (new.array == old.array) | (np.isnan(new.array) & np.isnan(old.array))
     return bool(np.all(is_near | is_same))
@@ -103,6 +112,8 @@ class Constants:
     def _stored(self, term: int) -> Known | None:
         if (elements := self.terms.arrays.get(term)) is None:
             return None
+        if self.terms[term].attrs == WIDENED:
+            return self._widened(*map(self._stored, self.terms[term].inputs))
         shape, dtype = (
             [size or 0 for size in self.terms.shapes[term] or ()],
             self.terms.dtypes[term],
@@ -112,6 +123,15 @@ class Constants:
         elements = np.pad(elements, (0, missing), "edge") if missing else elements
         return Known(as_numbers(elements, dtype).reshape(shape), bits_of(dtype))
 
+    @staticmethod
+    def _widened(narrow: Known | None, *scales: Known | None) -> Known | None:
+        if narrow is None or None in scales:
+            return None
+        wide = narrow.array.astype(np.float32)
+        for scale in filter(None, scales):
+            return Known(wide * scale.array, INT8_BITS, 0, half_steps(narrow.array, scale.array))
+        return Known(wide, min(narrow.bits, bits_of(dtypes.FLOAT32)))
+
     @cached_property
     def _closed(self) -> dict[int, Facts]:
         """The first output of each pure op on constants, in the order of computing."""
@@ -119,6 +139,8 @@ class Constants:
         for facts in self.sides:
             for term, (_, node, operands) in sorted(facts.trace.steps.items()):
                 is_fed = all(t in terms.arrays or terms.split(t)[0] in found for t in operands)
+                # What follows from a rounded weight is compared op by op, up to that weight.
+                is_fed = is_fed and all(terms[t].attrs != WIDENED for t in operands)
                 is_op = operands and is_fed and terms[term].op == node.op and is_pure(node.op)
                 if is_op and all(storage_dtype(dtype) is not None for dtype in node.types.dtypes):
                     found.setdefault(term, facts)

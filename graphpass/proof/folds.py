@@ -53,13 +53,18 @@ def chain_of(facts: Facts, constants: Constants, term: int) -> Chain | None:
     return Chain(steps, base, moves, known[term]) if known[term].operands[1] in constants else None
 
 
-def is_fold(constants: Constants, old: tuple[Facts, Chain], new: tuple[Facts, Chain]) -> bool:
-    """Whether both chains come to the same weights and the same bias, in every element."""
+def folded_weights(
+    constants: Constants, old: tuple[Facts, Chain], new: tuple[Facts, Chain]
+) -> tuple[Known, Known] | None:
+    """The weights of both chains, if those and the biases are the same in every element."""
     with np.errstate(all="ignore"):
         ours, theirs = (_folded(constants, *side) for side in (old, new))
     if ours is None or theirs is None:
-        return False
-    return agree(ours[0], theirs[0]) and agree(ours[1], theirs[1], np.maximum(ours[2], theirs[2]))
+        return None
+    # A bias is never excused as rounded, so it has the precision of BEFORE's.
+    bias, size = theirs[1]._replace(bits=ours[1].bits), np.maximum(ours[2], theirs[2])
+    is_same = agree(ours[0], theirs[0]) and agree(ours[1], bias, size)
+    return (ours[0], theirs[0]) if is_same else None
 
 
 def _folded(constants: Constants, facts: Facts, chain: Chain) -> tuple[Known, Known, Array] | None:
@@ -88,7 +93,8 @@ def _folded(constants: Constants, facts: Facts, chain: Chain) -> tuple[Known, Kn
     error = ROUNDINGS * 2.0**-24 + sum(one.error for one in used)
     error = error if weights.array.itemsize < 8 else error - ROUNDINGS * (2.0**-24 - 2.0**-53)
     scaled = weights.array * scale.reshape(spread)
-    return Known(scaled, weights.bits, error), Known(shift, weights.bits, error), size
+    steps = None if weights.steps is None else weights.steps * np.abs(scale).reshape(spread)
+    return Known(scaled, weights.bits, error, steps), Known(shift, weights.bits, error), size
 
 
 def _layout(facts: Facts, chain: Chain, channels: int) -> tuple[int, ...] | None:

@@ -28,6 +28,7 @@ from graphpass.proof.resources import Resources, names_a_resource
 from graphpass.proof.result import Place
 from graphpass.proof.state import UNLIKE_READS, Effects, Kind
 from graphpass.proof.trace import FREE, Context, Mark, Step, Trace, UndecidedError, Value, joined
+from graphpass.proof.widening import widened
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS, WHILE_OPS
 
@@ -252,6 +253,8 @@ class Interpreter:
             restored = self.checkpoint.restored(node, inputs)
             outputs = [Value(self._note(frame, node, term, ()), context) for term in restored]
             return Outcome(outputs, context)
+        if resources.is_loading and not context.guards and (wide := widened(terms, node, inputs)):
+            return Outcome([Value(self._note(frame, node, wide, ()), context)], context)
         if op in PLACEHOLDER_OPS:
             failure = self._note(frame, node, terms.number("unfed", node.name), ())
             context = frame.effects.add(Kind.CHECK, failure, frozenset(), context)

@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 # outputs. undecided: the proof does not cover what stands here.
 DifferenceKind: TypeAlias = Literal["computation", "data", "state", "interface", "undecided"]
 # fold: constants are computed in advance. layout: the channels stand elsewhere. cast: the precision
-# is no lower. rounding: it is lower.
-Claim: TypeAlias = Literal["fold", "layout", "cast", "rounding"]
+# is no lower. rounding: it is lower. float16, int8: weights are stored so, and widened at load.
+Claim: TypeAlias = Literal["fold", "layout", "cast", "rounding", "float16", "int8"]
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,13 @@ def in_bytes(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
+def in_seconds(seconds: float) -> str:
+    for unit, factor in (("µs", 1e6), ("ms", 1e3)):
+        if seconds * factor < 999.5:
+            return f"{seconds * factor:.3g} {unit}"
+    return f"{seconds:,.2f} s"
+
+
 def percent(share: float) -> str:
     """Never rounded to all or to nothing, unless it is."""
     if 0 < share < 0.001 or 0.999 < share < 1 - 1e-12:

@@ -33,6 +33,10 @@ def verification_lead(v: Verification) -> str:
         lines.append(f"first difference: {first.tensor} ({first.op}){where} {first.problem}")
     if v.saved_feed:
         lines.append(f"to reproduce: --feed {v.saved_feed}")
+    for row in v.worst_rows if v.verdict != "equal" else ():
+        change = "another top class" if row.changes_class else ""
+        how = ", ".join(filter(None, [f"error {row.error:.2g}" * bool(row.error), change]))
+        lines.append(f"differs most: {row.place} of {row.feed}, in {row.output}: {how}")
     if v.tolerance:
         lines.append(f"tolerance {v.tolerance}")
     return joined([*lines, *(f"warning: {warning}" for warning in v.warnings)])
@@ -56,8 +60,10 @@ def verdict_text(v: Verification) -> str:
         verdict += _edit_text(v)
     elif v.verdict == "equal" and v.proof and v.proof.status == "proved":
         verdict += ", proved for all inputs"
-    elif v.verdict in ("equal", "close", "weak") and v.feeds:
+    elif v.verdict in ("equal", "close", "weak") and v.feeds and not v.rows:
         verdict += f", tested on {counted(v.feeds, 'feed')}"
+    if v.rows:
+        verdict += f", compared on {counted(v.rows, 'row')} of your data"
     return f"{verdict}, {loss_text(v.loss)}" if v.loss else verdict
 
 

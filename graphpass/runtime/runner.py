@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from graphpass.runtime.failures import ChildLostError
 from graphpass.runtime.process import Child
@@ -34,6 +34,8 @@ class Program:
     master: str = ""
     as_served: bool = True
     op_libraries: tuple[str, ...] = ()
+    threads: int = 0
+    """If it is set, a session runs on so many, and its costs are measured."""
 
 
 class Runner:
@@ -78,6 +80,16 @@ class Runner:
     def trace(self, feed: Mapping[str, Value], fetches: Sequence[str]) -> Mapping[str, str]:
         """Like `run`, but returns the device on which each computing op ran (v1 only)."""
         return dict(self._ask("trace", feed, fetches=list(fetches)).fields["devices"])
+
+    def timed(
+        self, feed: Mapping[str, Value], fetches: Sequence[str], seconds: float
+    ) -> dict[str, float]:
+        """The CPU time of a `request`, over so many seconds; that of the `load`; and `memory`."""
+        return dict(self._ask("timed", feed, fetches=list(fetches), seconds=seconds).fields)
+
+    def steps(self, feed: Mapping[str, Value], fetches: Sequence[str]) -> list[list[Any]]:
+        """TensorFlow's own statistics of a request, as `child/meter.py` lists them (v1 only)."""
+        return list(self._ask("steps", feed, fetches=list(fetches)).fields["steps"])
 
     def table_keys(self, tables: Sequence[str], limit: int) -> Mapping[str, Value]:
         """Up to `limit` keys of each named lookup table that can list them (v1 only)."""

@@ -10,7 +10,7 @@ from graphpass.edit import Node, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.views import dtype_of, ir_node
 from graphpass.errors import GraphpassError, NotApplicableError
-from graphpass.io.tensor_data import Array, storage_dtype
+from graphpass.io.tensor_data import Array, constant_array, storage_dtype
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
@@ -86,23 +86,36 @@ def evaluate(context: PassContext, wanted: Iterable[Tensor]) -> dict[Tensor, Arr
 
     One that TensorFlow cannot compute, such as a division by zero, is left out.
     """
+    known = {t: t.value for t in dict.fromkeys(wanted)}
+    # Weights stay out of the child's graph, which TensorFlow would copy many times.
+    plain = {tensor: value for tensor, value in known.items() if value is not None}
     names: defaultdict[Node, str] = defaultdict(lambda: f"n{len(names)}")
-    fetches = {ir.Ref(names[tensor.node], tensor.index): tensor for tensor in wanted}
-    nodes = []
+    fetches = {ir.Ref(names[t.node], t.index): t for t in known if t not in plain}
+    nodes, feeds = [], dict[ir.Ref, Array]()
     for node in reachable(list(names), lambda node: (tensor.node for tensor in node.inputs)):
-        name = names[node]
+        name, proto = names[node], constant_tensor(ir_node(node))
+        is_large = proto is not None and tensor_bytes(proto) > _REPEATED_BYTES
+        if (
+            proto
+            and is_large
+            and proto.dtype in dtypes.FLOATS
+            and (value := constant_array(proto)) is not None
+        ):
+            nodes.append(ir.make_node(name, "Placeholder", dtype=proto.dtype))
+            feeds[ir.Ref(name)] = value
+            continue
         inputs = tuple(ir.Ref(names[tensor.node], tensor.index) for tensor in node.inputs)
         attrs = {k: v for k, v in ir_node(node).attrs.items() if not k.startswith("_")}
         nodes.append(ir.Node(name, node.op, inputs, (), "", attrs, ir_node(node).spec))
     if not fetches:
-        return {}
+        return plain
     producer = context.meta.graph_source.versions.producer
     try:
-        found = evaluated(nodes, {}, list(fetches), producer=producer, timeout=context.timeout)
+        found = evaluated(nodes, feeds, list(fetches), producer=producer, timeout=context.timeout)
     except ChildError as error:
         kind = GraphpassError if isinstance(error, ChildLostError) else NotApplicableError
         raise kind(
             f"TensorFlow could not evaluate its constants ({printable(error)}); "
             "`graphpass audit` may find the cause"
         ) from error
-    return {fetches[ref]: array for ref, array in found.items()}
+    return plain | {fetches[ref]: array for ref, array in found.items()}

@@ -27,12 +27,15 @@ from graphpass.schema.messages import Message
 from graphpass.transforms.freeze_handles import Frozen, HandleRemover
 from graphpass.transforms.freeze_writes import without_unread_writes
 from graphpass.transforms.outcome import Outcome, counts_text, left_alone
-from graphpass.wording import listed, printable
+from graphpass.wording import in_binary_units, listed, printable
 
 # A loader adds nodes of its own, and copies the graph into larger messages.
 _MOST_BYTES = 0.95 * MAX_PROTO_BYTES
 # In a text file, a byte may be written as an escape of four characters.
 _TEXT_GROWTH = 4
+# The peak memory of a frozen ResNet50 or DistilBERT, in sizes of its weights.
+_COPIES = 14
+_COSTLY_BYTES = 2**23
 _WRITTEN = (
     "a request may write such state, which starts from its stored value (if only training does, "
     "put `-p prune --signature NAME` or `-p 'bind(FLAG=false)' -p fold-constants` first)"
@@ -43,7 +46,8 @@ def freeze(context: PassContext) -> Outcome:
     """Turn variables into constants and inline calls. Tables and assets keep working.
 
     That reaches into loops and branches. The checkpoint goes, and so does what no output needs.
-    Each weight is checked against its checksum, also with `--no-verify`.
+    Each weight is checked against its checksum, also with `--no-verify`. Large constants cost much
+    memory and time at load, and a note says how much. `unfreeze` is the reverse.
 
     In a SavedModel, a variable that requests write stays one, as the state of a stateful LSTM does,
     and the init op gives it its stored value. A write outside loops and branches is dropped if no
@@ -93,11 +97,17 @@ def freeze(context: PassContext) -> Outcome:
     if new_init:
         model = with_metagraph_def(model, lambda proto: _set_init_op(proto, model.kind, new_init))
     # The weights come last, so that the steps above do not copy them.
-    model = _with_constants(replace(context, model=model), stored, values)
+    model = with_constants(replace(context, model=model), stored, values)
     frozen_kinds = counts_text(
         (len(variables), "variable"), (len(tables), "table"), (len(captures), "captured constant")
     )
     notes = [*left_alone(((item.state.name, _WRITTEN) for item in state), "variable")]
+    if (size := sum(value.nbytes for value in values.values())) >= _COSTLY_BYTES:
+        notes.append(
+            f"the graph now holds {in_binary_units(size)} of weights, which TensorFlow copies as "
+            f"it loads: expect about {in_binary_units(size * _COPIES)} of memory, and a first "
+            "answer several times later; `graphpass optimize` folds into the checkpoint instead"
+        )
     if unread:
         notes.append(f"dropped the writes to {listed(unread, 3)}, on which no output depends")
     if new_init and model.kind != "savedmodel":
@@ -254,7 +264,7 @@ def _set_init_op(proto: Message, kind: str, name: str) -> None:
     proto.collection_def[key].node_list.value[:] = [name]
 
 
-def _with_constants(
+def with_constants(
     context: PassContext, stored: dict[str, Stored], values: dict[Stored, Array]
 ) -> Model:
     editor = edit.editors(context)[0]

@@ -18,7 +18,7 @@ _MASK_GAP = 100
 class Gap:
     """How far apart two tensors are. `problem` is None when they pass.
 
-    `agreeing` of its `choices` (see `_choices`) are the same. `typical` is BEFORE's median size.
+    `agreeing` of its `choices` (see `choices`) are the same. `typical` is BEFORE's median size.
     """
 
     problem: str | None = None
@@ -64,11 +64,11 @@ def compare(
     is_loose = is_inexact(before) and bool(tolerance.atol or tolerance.rtol)
     if not (tolerance.narrow or is_loose):
         return gap
-    same = np.asarray(_choices(before) == _choices(after))
+    same = np.asarray(choices(before) == choices(after))
     return replace(gap, agreeing=int(same.sum()), choices=same.size)
 
 
-def _choices(value: Value) -> Array:
+def choices(value: Value) -> Array:
     """What a caller would decide by: a discrete value itself, or the top class of each row."""
     if not is_inexact(value):
         return value.array

@@ -27,7 +27,12 @@ from graphpass.verification.judging.aimed import run_aimed_round
 from graphpass.verification.judging.answers import answered, failing, gaps, replay
 from graphpass.verification.judging.confirming import run_proved_rounds
 from graphpass.verification.judging.coverage import unexercised
-from graphpass.verification.judging.loss import disagreements, loss_of
+from graphpass.verification.judging.loss import (
+    STORED_NARROW,
+    allowing_for_weights,
+    disagreements,
+    loss_of,
+)
 from graphpass.verification.judging.rounding import allowing_for_rounding, loses_precision
 from graphpass.verification.judging.rounds import (
     Round,
@@ -85,6 +90,7 @@ def executed(
     options = allowing_for_rounding(
         replace(options, test_batches=batches, by_column=True), old, new
     )
+    options = allowing_for_weights(options, proof)
     try:
         pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
@@ -128,9 +134,11 @@ def executed(
 
 
 def is_settled(proof: Proof) -> bool:
-    """Whether it holds, or would but for folds and layouts that it has recomputed."""
+    """Whether it holds, or would but for folds, layouts and weights that it has recomputed."""
     claims = {difference.claim for difference in proof.differences}
-    return proof.status == "proved" or (bool(claims) and claims <= {"fold", "layout"})
+    return proof.status == "proved" or (
+        bool(claims) and claims <= {"fold", "layout", *STORED_NARROW}
+    )
 
 
 def _only_as_served(errors: Iterable[ChildError | None]) -> ChildError | None:
@@ -366,7 +374,9 @@ class _Run:
 
     @property
     def _is_rounded(self) -> bool:
-        is_claimed = any(one.claim == "rounding" for one in self.proof.differences)
+        is_claimed = any(
+            one.claim in ("rounding", *STORED_NARROW) for one in self.proof.differences
+        )
         return is_claimed or loses_precision(self.before, self.after)
 
     def _nans(self) -> Iterator[tuple[str, str]]:

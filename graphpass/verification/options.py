@@ -48,9 +48,17 @@ class VerifyOptions:
     keeps_checks: bool = True
     is_audited: bool = False
     mends_fusion: bool = False
+    min_agreement: float | None = None
+    max_error: float | None = None
+    pixel_range: tuple[float, float] | None = None
+    most_rows: int = 32
+    """Of the user's data in one request, unless `test_batches` says otherwise."""
 
     def __post_init__(self) -> None:
-        for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
+        if not 0 <= (self.min_agreement or 0) <= 1:
+            raise OptionError(f"--min-agreement is {self.min_agreement}; give a share such as 0.99")
+        limits = ("--rtol", self.rtol), ("--atol", self.atol), ("--max-error", self.max_error)
+        for flag, value in limits:
             if value is not None and not 0 <= value < math.inf:
                 raise OptionError(f"{flag} is {value}; give a finite number, zero or more")
         if not self.timeout > 0:

@@ -85,6 +85,17 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class RowDifference:
+    """A row of the user's `feed`, at a `place` such as "line 7", and its worst `output`."""
+
+    feed: str
+    place: str
+    output: str
+    error: float
+    changes_class: bool
+
+
+@dataclass(frozen=True)
 class Relation:
     """What an edited `signature` keeps of the `original` one: its core.
 
@@ -131,6 +142,7 @@ class Verification(Displayed):
     `saved_feed` is an .npz file that reproduces a mismatch. `tolerance` states
     the wider one that applies where only AFTER computes in bfloat16, and is otherwise None.
     `proof` says whether the models are equal for all inputs, and `feeds` on how many they ran.
+    `rows` counts those of the user's data that were compared, of which `worst_rows` differ most.
     """
 
     verdict: Verdict
@@ -146,6 +158,9 @@ class Verification(Displayed):
     feeds: int = 0
     loss: Loss | None = None
     relations: tuple[Relation, ...] = ()
+    rows: int = 0
+    worst_rows: tuple[RowDifference, ...] = ()
+    _is_gated: bool = field(default=False, repr=False, compare=False)
     # Where it is BEFORE that cannot run: `reason` without its subject.
     _before_failure: str | None = field(default=None, repr=False, compare=False)
     _is_damaged: bool = field(default=False, repr=False, compare=False)

@@ -1,11 +1,14 @@
 """Load one model under each loader, and send each signature requests. This is `audit --run`."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from graphpass.analysis.selection import select_signatures
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, Severity, Stage
+from graphpass.datasets.wanted import MisfitError
 from graphpass.errors import GraphpassError
 from graphpass.runtime import Cause, ChildError, Loader
 from graphpass.verification.feeds import given
@@ -72,17 +75,25 @@ def _failures(
 
 def _requests(server: Loaded, maker: FeedMaker, options: VerifyOptions) -> Iterator[Hit]:
     entry, nodes = maker.entry, maker.meta.graph.nodes
+    label = entry.label
     named = (*entry.signature.fed, *entry.signature.fetched)
     try:
         if absent := [str(ref) for ref in named if ref.node not in nodes]:
             server.runner.run({}, absent)
         found = find_trials(server, maker, options.test_batches or _BATCHES, few=True)
+        for source in options.feeds if len(maker.fixed) == len(entry.inputs) else ():
+            with contextlib.suppress(MisfitError):
+                for feed, places, _ in islice(
+                    given.batches(maker.meta, entry, source, options), 1, None
+                ):
+                    label = f"{entry.label}, given {places[0]} to {places[-1]} of the feed,"
+                    server.answer(entry.name, feed)
     except ChildError as error:
         severity: Severity = "error"
         fix = ""
         if error.cause is Cause.BAD_REQUEST and _needs_real_data(maker):
             severity, fix = "warning", "If the test data is at fault, pass --feed or --shape."
-        yield Hit(f"{entry.label} fails: {error}", "", error.node or "", severity, fix)
+        yield Hit(f"{label} fails: {error}", "", error.node or "", severity, fix)
         return
     if any(trial.batch is not None for trial in found.answers):
         for batch, cause in found.refused.items():

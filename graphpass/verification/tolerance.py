@@ -16,6 +16,8 @@ ATOL_SHARE = 0.1
 # After bfloat16 sums, an element's error follows the size of its terms and not its own. So the
 # default atol is then this share of the tensor's largest magnitude.
 BFLOAT16_ATOL_SHARE = 0.05
+# Weights of 8 bits may move a near tie far. This only catches a wreck, and the gates judge.
+INT8_ATOL_SHARE = 0.5
 BFLOAT16_RTOL = RTOL["bfloat16"]
 FLOAT16_RTOL = RTOL["float16"]
 # Rounding may turn a near tie, so this share of an integer, boolean or string output must agree.
@@ -63,4 +65,5 @@ class Tolerance:
     @property
     def atol_share(self) -> float:
         """A stricter rtol tightens the default atol in proportion."""
-        return BFLOAT16_ATOL_SHARE * min(1 if self.rtol is None else self.rtol / BFLOAT16_RTOL, 1)
+        share = INT8_ATOL_SHARE if self.narrow == "int8 weights" else BFLOAT16_ATOL_SHARE
+        return share * min(1 if self.rtol is None else self.rtol / BFLOAT16_RTOL, 1)

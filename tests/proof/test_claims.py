@@ -222,7 +222,9 @@ def test_bfloat16_is_close_and_the_headline_has_the_loss(tf, tmp_path):
     assert all(one.claim for one in mild.proof.differences)
     assert f"worst error {mild.loss.max_abs_error:.2g}, " in verdict_text(mild)
     assert verdict_text(mild).endswith("rows keep their top class (generated feeds)")
-    rough = converted("rough", 32, feed={"x": weights(2000, 6)})
+    with pytest.raises(graphpass.VerificationError, match=r"--min-agreement is 0\.99"):
+        converted("gated", 32, feed={"x": weights(2000, 6)})
+    rough = converted("rough", 32, feed={"x": weights(2000, 6)}, min_agreement=0)
     assert (rough.verdict, rough.loss.rows, rough.loss.generated) == ("weak", 2000, False)
     assert f"{rough.loss.top1_agreement:.1%} of 2,000 rows" in verdict_text(rough)
 

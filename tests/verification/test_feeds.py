@@ -6,9 +6,7 @@ import pytest
 from graphpass.analysis.selection import Selection
 from graphpass.errors import OptionError
 from graphpass.io.read import read_model
-from graphpass.runtime import Value
 from graphpass.verification import VerifyOptions
-from graphpass.verification.feeds.given import read_feed, save_feed
 from tests.verification.builders import export, graph, rows, verify
 from tools.run_model import run_model
 
@@ -169,17 +167,3 @@ def test_bad_options_get_one_message(tf, options, message):
     model = graph(tf, lambda x: tf.gather(tf.range(5), x), x=("int32", [None, 3]))
     with pytest.raises(OptionError, match=message):
         verify(model, **options)
-
-
-def test_a_feed_file_is_never_unpickled(tmp_path):
-    np.savez(tmp_path / "feed.npz", x=np.array([{}], object))
-    with pytest.raises(OptionError, match="of plain arrays"):
-        read_feed(tmp_path / "feed.npz")
-
-
-def test_a_saved_feed_keeps_trailing_zero_bytes(tmp_path):
-    strings = np.array([b"a\0\0", b"", b"bc"], object)
-    path = save_feed({"file": Value("string", strings)})
-    assert {key: array.tolist() for key, array in read_feed(path).items()} == {
-        "file": strings.tolist()
-    }

@@ -1,4 +1,4 @@
-"""Print the rows of docs/performance.md.
+"""Print the rows of docs/performance.md and docs/optimize.md.
 
     python -m tools.bench [--folder build/bench] [PART ...]
 
@@ -11,25 +11,14 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from graphpass import verify
 from tools.bench.graphs import SHAPES
-from tools.bench.measure import Command, Cost, compare, module, program, run
+from tools.bench.measure import Command, Cost, Row, compare, graphpass, module, program, run
+from tools.bench.optimizing import onnx, optimizing, profiling
 from tools.mutate import mutate
 
 _DEMO = Path(__file__).parents[2] / "testdata" / "sentiment"
-
-
-class Row(NamedTuple):
-    work: str
-    ours: str
-    peer: str
-    ratio: str
-
-
-def graphpass(*arguments: str | Path) -> Command:
-    return [program("graphpass"), *arguments]
 
 
 def converting(model: Path, *flags: str) -> Command:
@@ -172,7 +161,19 @@ def latency(folder: Path) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    part.__name__: part for part in (reading, rewriting, failing, large, scaling, frozen, latency)
+    part.__name__: part
+    for part in (
+        reading,
+        rewriting,
+        failing,
+        large,
+        scaling,
+        frozen,
+        latency,
+        optimizing,
+        profiling,
+        onnx,
+    )
 }
 
 

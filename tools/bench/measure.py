@@ -22,6 +22,17 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
 
 
+class Row(NamedTuple):
+    work: str
+    ours: str
+    peer: str
+    ratio: str
+
+
+def graphpass(*arguments: str | Path) -> Command:
+    return [program("graphpass"), *arguments]
+
+
 def program(name: str) -> Path:
     """A command of this environment."""
     return Path(sys.executable).with_name(name)

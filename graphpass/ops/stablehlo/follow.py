@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graphpass.ops.batch_rule import EXAMPLES, MixesRows, Unsplittable, has_examples
 from graphpass.ops.cost_rule import NOMINAL_SIZE, nominal
 from graphpass.ops.stablehlo.axes import RULES, Axes, Call
-from graphpass.ops.stablehlo.module import Block, Instruction, Module, Value
+from graphpass.ops.stablehlo.module import CONTRACTIONS, Block, Instruction, Module, Value
 from graphpass.ops.stablehlo.sizes import Tensor, folded
 from graphpass.ops.symbolic import dims
 from graphpass.ops.symbolic.dims import Dims
@@ -33,9 +33,11 @@ class Followed(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def follow(module: Module, shapes: tuple[Dims | None, ...]) -> Followed:
+def follow(
+    module: Module, shapes: tuple[Dims | None, ...], *, only_products: bool = False
+) -> Followed:
     """`shapes` are those of the last arguments. Raises `LookupError` or `ValueError`."""
-    main, run = module.functions["main"], _Run(module)
+    main, run = module.functions["main"], _Run(module, only_products)
     hidden: tuple[Dims | None, ...] = (None,) * (len(main.arguments) - len(shapes))
     pairs = zip(main.arguments, hidden + shapes, strict=True)
     given = [run.argument(value, shape) for value, shape in pairs]
@@ -51,6 +53,7 @@ def follow(module: Module, shapes: tuple[Dims | None, ...]) -> Followed:
 @dataclass
 class _Run:
     module: Module
+    only_products: bool
     known: dict[int, Tensor] = field(default_factory=dict)
     work: int = 0
     steps: int = 0
@@ -97,7 +100,8 @@ class _Run:
         if (small := folded(one, given)) is not None:
             return [small]
         results = self._computed(one, given)
-        self.work += _work(one, given, results)
+        if one.op in CONTRACTIONS or not self.only_products:
+            self.work += _work(one, given, results)
         return results
 
     def _computed(self, one: Instruction, given: list[Tensor]) -> list[Tensor]:

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from graphpass.runtime.child import compilers, keras_export, libraries, objects, session, tracing
+from graphpass.runtime.child import (
+    compilers,
+    keras_export,
+    libraries,
+    meter,
+    objects,
+    session,
+    tracing,
+)
 from graphpass.runtime.failures import ChildError, refusal
 from graphpass.runtime.runner import Program
 from graphpass.runtime.wire import Message, Value, join_values, split_values
@@ -23,6 +31,7 @@ class Jobs:
     def __init__(self) -> None:
         self._model: Any = None
         self._as_served = False
+        self._meter: meter.Meter | None = None
 
     def answer(self, request: Message) -> Message:
         """The reply to `request`; a failure is a reply with an "error" field."""
@@ -54,7 +63,10 @@ class Jobs:
                 program = Program(**fields["program"])
                 self._as_served = program.as_served
                 if fields["loader"] == "v1":
+                    self._meter = meter.Meter(program.threads) if program.threads else None
                     self._model = session.load(program, fields["timeout"])
+                    if self._meter:
+                        self._meter.loaded()
                 else:
                     self._model = objects.load(program)
             case "run" | "call":
@@ -66,6 +78,11 @@ class Jobs:
                 return Message({}, join_values(answers))
             case "trace":
                 return Message({"devices": session.trace(self._model, values, fields["fetches"])})
+            case "timed" if self._meter:
+                asked = values, fields["fetches"], fields["seconds"]
+                return Message(self._meter.timed(self._model, *asked))
+            case "steps":
+                return Message({"steps": meter.steps(self._model, values, fields["fetches"])})
             case "table_keys" | "table_values":
                 keys, held = session.table_items(self._model, fields["tables"], fields["limit"])
                 return Message({}, keys if fields["job"] == "table_keys" else held)

@@ -25,6 +25,7 @@ def load(program: Program, timeout: float) -> Any:
     """A session in which the program is restored and initialised."""
     libraries.load(program.op_libraries)
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"CPU": program.cpus})
+    config.intra_op_parallelism_threads = config.inter_op_parallelism_threads = program.threads
     rewrites = config.graph_options.rewrite_options
     if not program.as_served:
         rewrites.remapping = rewrites.OFF

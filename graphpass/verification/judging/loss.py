@@ -1,12 +1,27 @@
 """How much a rewrite that rounds otherwise has changed the answers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from graphpass.proof.result import Proof
 from graphpass.verification.compare import Gap
 from graphpass.verification.judging.answers import Output, agreement
 from graphpass.verification.judging.rounds import Round
+from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import Loss
 from graphpass.verification.tolerance import BFLOAT16_AGREEMENT
+
+STORED_NARROW = ("int8", "float16")
+
+
+def allowing_for_weights(options: VerifyOptions, proof: Proof) -> VerifyOptions:
+    """`options` where the proof has found weights to be BEFORE's, rounded.
+
+    A small column then follows the errors of the large ones, as in a softmax.
+    """
+    claims = {difference.claim for difference in proof.differences}
+    form = next((form for form in STORED_NARROW if form in claims), None)
+    return replace(options, narrow=f"{form} weights", by_column=False) if form else options
 
 
 def loss_of(rounds: Sequence[Round], *, generated: bool) -> Loss:

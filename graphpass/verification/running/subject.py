@@ -42,7 +42,7 @@ class SelectedModel:
 
     `master` is the address of the user's cluster, if the model is to run there, and `host` a
     simulated TPU host. `folder` holds this very SavedModel, which is then loaded from there.
-    `as_served` is as in `Program`.
+    `as_served` and `threads` are as in `Program`.
     """
 
     model: Model
@@ -52,6 +52,7 @@ class SelectedModel:
     host: TpuHost | None = None
     folder: Path | None = None
     as_served: bool = True
+    threads: int = 0
 
     @property
     def meta(self) -> MetaGraph:
@@ -176,6 +177,7 @@ def _as_files(subject: SelectedModel) -> Iterator[Program]:
             subject.master or "",
             subject.as_served,
             model.files.op_libraries,
+            subject.threads,
         )
 
 
@@ -216,8 +218,12 @@ class Loaded:
 
     def trace(self, name: str, feed: Feed) -> Mapping[str, str]:
         """The device on which each computing op of a request runs. Raises `ChildError`."""
+        return self.runner.trace(*self.ends(name, feed))
+
+    def ends(self, name: str, feed: Feed) -> tuple[Feed, list[str]]:
+        """What a session is fed for a request, and what it fetches."""
         outputs = self.subject.entries[name].outputs.values()
-        return self.runner.trace(self._by_tensor(name, feed), [str(port.ref) for port in outputs])
+        return self._by_tensor(name, feed), [str(port.ref) for port in outputs]
 
     def _by_tensor(self, name: str, feed: Feed) -> Feed:
         inputs = self.subject.entries[name].inputs

@@ -1,0 +1,56 @@
+"""Text files, read a line at a time."""
+
+import codecs
+import gzip
+import json
+from collections.abc import Iterator
+from io import TextIOWrapper
+from pathlib import Path
+from typing import IO, cast
+
+from graphpass.datasets.rows import Row, in_batches
+from graphpass.datasets.wanted import Batch, DataError, MisfitError, Wanted
+from graphpass.wording import printable
+
+_GZIP = b"\x1f\x8b\x08"
+_AS_WINDOWS = "graphpass-windows-1252"
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    bad = cast(UnicodeDecodeError, error)
+    return bad.object[bad.start : bad.end].decode("cp1252", "replace"), bad.end
+
+
+codecs.register_error(_AS_WINDOWS, _as_windows)
+
+
+def opened(path: Path) -> IO[bytes]:
+    """The file's content, which may be gzipped."""
+    with path.open("rb") as file:
+        is_packed = file.read(len(_GZIP)) == _GZIP
+    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
+
+
+def lines_of(path: Path) -> Iterator[str]:
+    """Each with its end. As for every text file, what is not Unicode is Windows-1252."""
+    with opened(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        for line in TextIOWrapper(file, encoding, _AS_WINDOWS):
+            if "\0" in line:
+                raise DataError("is not text; give it the suffix of its format")
+            yield line.removesuffix("\x1a")
+
+
+def text_batches(path: Path, wanted: Wanted) -> Iterator[Batch]:
+    """Each line that is not blank is a row."""
+    key, one = wanted.only("lines of text")
+    if one.dtype != "string" or one.features or one.decodes:
+        kind = "tf.Examples" if one.features else "files" if one.decodes else one.dtype
+        raise MisfitError(
+            f"holds lines of text, and {printable(key)} takes {kind}; give what the model takes, "
+            "as CSV, JSON Lines or .npz"
+        )
+    lines = enumerate(lines_of(path), 1)
+    rows = (Row(f"line {n}", {key: line.rstrip("\n")}) for n, line in lines if line.strip())
+    return in_batches(rows, wanted)
