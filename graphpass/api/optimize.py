@@ -23,6 +23,7 @@ from graphpass.conversion.forms.batching import Batching
 from graphpass.devices.clusters import uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.display import Displayed
+from graphpass.edit.narrowing import WIDTHS
 from graphpass.errors import NotApplicableError, OptionError, OutputError
 from graphpass.io.read import read_model
 from graphpass.io.scratch import dropping_feeds, temporary_folder
@@ -319,7 +320,7 @@ class _Search:
         with contextlib.suppress(ChildError):
             for forms in wider_choices(wide.model, narrow, checks, say):
                 lists = {
-                    w: [n for n in forms if forms[n] == w != narrow] for w in ("float16", "float32")
+                    w: [n for n in forms if forms[n] == w != narrow] for w in WIDTHS if w != "int8"
                 }
                 entrants = [*self._entered(recipe, {"to": narrow, **lists})]
                 yield from self._helpful(entrants, figures) if entrants else ()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,10 @@ from graphpass.ir import Node, Ref
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 
-# From the narrowest to the widest, with the bytes of an element.
-WIDTHS = {"int8": 1, "float16": 2, "float32": 4}
+# From the narrowest to the widest, with the bytes of an element. `blocks` is int8 with a scale for
+# each few elements of a channel.
+BLOCK = 32
+WIDTHS = {"int8": 1, "blocks": 1 + 4 / BLOCK, "float16": 2, "float32": 4}
 _LEAST_ELEMENTS = 1024
 # A vector is a bias or a statistic, which is small and touchy, unless it is this long.
 _LEAST_IN_A_VECTOR = 2**16
@@ -42,16 +45,20 @@ class Weight(NamedTuple):
 
     def stored(self, form: str) -> tuple[Array, ...]:
         """The rounded elements; for int8, with the scale of each channel."""
-        if form != "int8":
+        if form.startswith("float"):
             return (self.value.astype(form),)
-        scale = _scales(self.value, self.channels)
-        levels = np.rint(self.value / np.where(scale, scale, np.float32(1)))
+        value, channels = self.value, self.channels
+        if form == "blocks":
+            value, channels = value.reshape(-1, BLOCK, _beside(value, channels)), (0, 2)
+        scale = _scales(value, channels)
+        levels = np.rint(value / np.where(scale, scale, np.float32(1)))
         return levels.astype(np.int8), scale
 
     def widened(self, form: str) -> Array:
         """What loading makes of `stored`."""
         elements, *scales = self.stored(form)
-        return elements.astype(np.float32) * (scales[0] if scales else np.float32(1))
+        wide = elements.astype(np.float32) * (scales[0] if scales else np.float32(1))
+        return wide.reshape(self.value.shape)
 
 
 def narrowable(context: PassContext, flat: Flat) -> dict[str, Weight]:
@@ -73,10 +80,19 @@ def narrowable(context: PassContext, flat: Flat) -> dict[str, Weight]:
             a for a, n in zip(axes, sizes, strict=True) if value.size >= n * _LEAST_IN_A_CHANNEL
         ]
         forms = ["int8"] * bool(roomy and _are_normal(_scales(value, roomy[0])))
+        if forms:
+            length = value.size // math.prod(value.shape[axis] for axis in roomy[0])
+            forms += ["blocks"] * (length > BLOCK and not length % BLOCK)
         forms += ["float16"] * (not peak or _LEAST_NORMAL * 2**4 <= peak <= 65504)
         if forms:
             found[item.state.name] = Weight(item, value, (*roomy, ())[0], (*forms, "float32"))
     return found
+
+
+def _beside(value: Array, channels: tuple[int, ...]) -> int:
+    """How many channels lie side by side in memory, so that a block must step over them."""
+    last = takewhile(channels.__contains__, reversed(range(value.ndim)))
+    return math.prod(value.shape[axis] for axis in last)
 
 
 def _scales(value: Array, channels: tuple[int, ...]) -> Array:

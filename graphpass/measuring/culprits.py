@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
+import numpy as np
+
 from graphpass.edit.context import context_of
 from graphpass.edit.narrowing import WIDTHS, Weight, narrowable
 from graphpass.edit.saver import add_restoring
@@ -29,8 +31,6 @@ _MOST_PROBES = 64
 _MADE_UP_ROWS = 8
 # Each step widens enough weights to leave this share of the squared error.
 _STEP = 0.5
-# The squared error of float16, as a share of that of int8.
-_FLOAT16_ERROR = 1 / 256
 
 Forms = Mapping[str, str]
 
@@ -48,30 +48,45 @@ def wider_choices(
     with _probe(subject_for(wide, options), weights, options) as probe:
         say("finding the weights that cause the loss")
         probe.record()
-        blame = probe.blame(forms)
+        ladder = _Ladder(weights, forms, probe.blame(forms))
         while any(form != "float32" for form in forms.values()):
-            _widen(forms, blame, weights)
+            ladder.climb()
             count = sum(form != narrowest for form in forms.values())
             say(f"trying with {counted(count, 'weight')} wider")
             if probe.passes(forms):
                 yield dict(forms)
 
 
-def _widen(forms: dict[str, str], blame: dict[str, float], weights: Mapping[str, Weight]) -> None:
-    def wider(name: str) -> str:
-        return weights[name].forms[weights[name].forms.index(forms[name]) + 1]
+@dataclass
+class _Ladder:
+    """`blame` is the squared error that each weight causes in the form that it has now."""
 
-    def worth(name: str) -> tuple[float, int]:
-        cost = weights[name].value.size * (WIDTHS[wider(name)] - WIDTHS[forms[name]])
-        return blame[name] / cost, -cost
+    weights: Mapping[str, Weight]
+    forms: dict[str, str]
+    blame: dict[str, float]
+    _errors: dict[tuple[str, str], float] = field(default_factory=dict)
 
-    goal = sum(blame.values()) * _STEP
-    while narrow := [name for name, form in forms.items() if form != "float32"]:
-        name = max(narrow, key=worth)
-        forms[name] = wider(name)
-        blame[name] *= _FLOAT16_ERROR * (forms[name] == "float16")
-        if 0 < goal >= sum(blame.values()):
-            return
+    def climb(self) -> None:
+        goal = sum(self.blame.values()) * _STEP
+        while steps := [step for name in self.forms for step in self._steps(name)]:
+            *_, left, name, form = max(steps)
+            self.forms[name], self.blame[name] = form, left
+            if 0 < goal >= sum(self.blame.values()):
+                return
+
+    def _steps(self, name: str) -> Iterator[tuple[float, float, float, str, str]]:
+        """For each wider form: what it mends for each byte, less its cost, and the blame left."""
+        weight, now = self.weights[name], self.forms[name]
+        for form in weight.forms[weight.forms.index(now) + 1 :]:
+            left = self.blame[name] * self._error(name, form) / (self._error(name, now) or 1)
+            cost = weight.value.size * (WIDTHS[form] - WIDTHS[now])
+            yield (self.blame[name] - left) / cost, -cost, left, name, form
+
+    def _error(self, name: str, form: str) -> float:
+        if (name, form) not in self._errors:
+            errors = self.weights[name].widened(form) - self.weights[name].value
+            self._errors[name, form] = float(np.square(errors, dtype=np.float64).sum())
+        return self._errors[name, form]
 
 
 @dataclass

@@ -83,6 +83,9 @@ def _errors(old: Value, new: Value) -> Array:
 def _relative_squares(old: Value, errors: Array, missed: Array) -> float:
     if not is_inexact(old):
         return float(missed.mean()) if missed.size else 0.0
+    if missed.size and old.array.min() >= 0 and np.allclose(old.array.sum(-1), 1, atol=1e-3):
+        # Among probabilities, an error counts by the size of its own.
+        return float((np.square(np.minimum(errors, 1)) / (old.array + 1e-6)).mean())
     sizes = np.abs(old.array[np.isfinite(old.array)]).astype(np.float64)
     return float(np.square(np.minimum(errors, 1e30)).sum() / (np.square(sizes).sum() or 1))
 

@@ -179,6 +179,9 @@ class Alignment:
         ours, theirs = (layouts.transposition(self.terms, term) for term in (old, new))
         if ours == theirs and (ours is None or not order):
             return None
+        # An order that only one model spells out may be a folded constant.
+        if None in (ours, theirs) and self.terms[old].op == self.terms[new].op and not order:
+            return None
         if theirs is not None:
             new, turned = (
                 self.terms[new].inputs[0],

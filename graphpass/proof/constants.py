@@ -113,7 +113,7 @@ class Constants:
         if (elements := self.terms.arrays.get(term)) is None:
             return None
         if self.terms[term].attrs == WIDENED:
-            return self._widened(*map(self._stored, self.terms[term].inputs))
+            return self._widened(term)
         shape, dtype = (
             [size or 0 for size in self.terms.shapes[term] or ()],
             self.terms.dtypes[term],
@@ -123,13 +123,15 @@ class Constants:
         elements = np.pad(elements, (0, missing), "edge") if missing else elements
         return Known(as_numbers(elements, dtype).reshape(shape), bits_of(dtype))
 
-    @staticmethod
-    def _widened(narrow: Known | None, *scales: Known | None) -> Known | None:
-        if narrow is None or None in scales:
+    def _widened(self, term: int) -> Known | None:
+        narrow, *rest = map(self._stored, self.terms[term].inputs)
+        if narrow is None or any(part is None for part in rest):
             return None
-        wide = narrow.array.astype(np.float32)
-        for scale in filter(None, scales):
-            return Known(wide * scale.array, INT8_BITS, 0, half_steps(narrow.array, scale.array))
+        wide, shape = narrow.array.astype(np.float32), self.terms.shapes[term] or ()
+        for scale in filter(None, rest[:1]):
+            steps = np.broadcast_to(half_steps(narrow.array, scale.array), wide.shape)
+            sizes = [size or 0 for size in shape]
+            return Known((wide * scale.array).reshape(sizes), INT8_BITS, 0, steps.reshape(sizes))
         return Known(wide, min(narrow.bits, bits_of(dtypes.FLOAT32)))
 
     @cached_property

@@ -50,7 +50,8 @@ def fold_weights(context: PassContext) -> Outcome:
         outcome = step(replace(context, model=model))
         if outcome.model is not model:
             done.append(outcome.summary)
-        notes += outcome.notes if step in (fold_batch_norms, unfreeze) else ()
+        # Most of what the folds leave is no batch norm, or is not theirs to fold.
+        notes += (note for note in outcome.notes if step is unfreeze or "training mode" in note)
         model = outcome.model
     if not has_objects(context.meta) and _ops(context.model) == _ops(model):
         return Outcome(context.model, "nothing can be folded")

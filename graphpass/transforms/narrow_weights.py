@@ -22,6 +22,7 @@ from graphpass.transforms.outcome import Outcome
 from graphpass.transforms.unfreeze import unfreeze
 from graphpass.wording import counted, listed, printable
 
+_NAMES = {"blocks": "int8 by blocks"}
 _NO_SAVING = b"This model's checkpoint holds narrow weights, so it cannot be saved from a session."
 
 
@@ -29,15 +30,16 @@ def narrow_weights(
     context: PassContext,
     *,
     to: str = "float16",
+    blocks: Sequence[str] = (),
     float16: Sequence[str] = (),
     float32: Sequence[str] = (),
 ) -> Outcome:
     """Store large weights as float16, or as int8 by channel, and widen them once at load.
 
     The model still computes in float32, so the verdict is `close`. `float16` and `float32` list the
-    weights to keep that wide, by name or with `*`. Biases, written variables and what the type
-    cannot hold stay as they are. Large constants move into the checkpoint first, as with
-    `unfreeze`. A session cannot save the result again.
+    weights to keep that wide, by name or with `*`, and `blocks` those to give a scale for each 32
+    elements. Biases, written variables and what the type cannot hold stay as they are. Large
+    constants move into the checkpoint first, as with `unfreeze`. A session cannot save the result.
     """
     if to not in ("float16", "int8"):
         raise OptionError(f"to is {printable(to)}; choose float16 or int8")
@@ -47,15 +49,15 @@ def narrow_weights(
     flat = flat_of(context)
     weights = narrowable(context, flat)
     wanted = dict.fromkeys(weights, to)
-    for form, patterns in ("float16", float16), ("float32", float32):
+    for form, patterns in ("blocks", blocks), ("float16", float16), ("float32", float32):
         wanted |= dict.fromkeys(_matching(weights, patterns), form)
     forms = {name: weights[name].form_from(form) for name, form in wanted.items()}
     wider = {
         form: [name for name, own in forms.items() if own == form != to]
-        for form in ("float16", "float32")
+        for form in ("blocks", "float16", "float32")
     }
     notes = [
-        f"kept {counted(len(names), 'weight')} in {form}: {listed(names, 4)}"
+        f"kept {counted(len(names), 'weight')} in {_NAMES.get(form, form)}: {listed(names, 4)}"
         for form, names in wider.items()
         if names
     ]
@@ -68,8 +70,9 @@ def narrow_weights(
             item = item._replace(tensors=tuple(Stored(key, b"", t.dtype) for key, t in own.items()))
             tensors |= own
         items.append(item)
-    model = restoring(context, [flat.graph], items, tensors, partial(_with_widening, narrow))
-    counts = " and ".join(f"{n:,} as {form}" for form, n in Counter(narrow.values()).most_common())
+    shapes = {n: weights[n].value.shape if f == "blocks" else None for n, f in narrow.items()}
+    model = restoring(context, [flat.graph], items, tensors, partial(_with_widening, shapes))
+    counts = listed(f"{n:,} as {_NAMES.get(f, f)}" for f, n in Counter(narrow.values()).items())
     notes += [NO_OBJECTS] * has_objects(given.meta)
     return Outcome(model, f"stored {counted(len(narrow), 'weight')}: {counts}", tuple(notes))
 
@@ -98,9 +101,15 @@ def _tensors(weight: Weight, form: str, keys: Names) -> dict[bytes, NewTensor]:
 
 
 def _with_widening(
-    narrow: Mapping[str, str], graph: Graph, filename: Ref, items: Sequence[Restored]
+    narrow: Mapping[str, tuple[int, ...] | None],
+    graph: Graph,
+    filename: Ref,
+    items: Sequence[Restored],
 ) -> tuple[Graph, str, str]:
-    """As `with_saver`. Saving would write what this could not restore, so it refuses."""
+    """As `with_saver`. `narrow` has the shape to give each weight, if it is stored in another.
+
+    Saving would write what this could not restore, so it refuses.
+    """
     builder = Builder(Names(graph.nodes), "saver/", nodes=[*graph.nodes.values()])
     tensors, writes = [tensor for item in items for tensor in item.tensors], []
     keys = builder.constant([tensor.key for tensor in tensors], dtypes.STRING)
@@ -112,6 +121,8 @@ def _with_widening(
         if item.state.name in narrow:
             wide = builder.add("Cast", values[0], SrcT=item.tensors[0].dtype, DstT=FLOAT32)
             values = [builder.add("Mul", wide, values[1], T=FLOAT32) if values[1:] else wide]
+            if shape := narrow[item.state.name]:
+                values = [builder.add("Reshape", values[0], builder.constant(shape), T=FLOAT32)]
             item = item._replace(tensors=(Stored(b"", b"", FLOAT32),))
         writes.append(add_restoring(builder, item, values))
     restore = builder.add("NoOp", name="restore_all", controls=writes)

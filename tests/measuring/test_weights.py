@@ -54,6 +54,32 @@ def test_narrow_weights_are_close_and_one_wrong_element_is_not(tf, normed, tmp_p
         assert not all(one.claim for one in found.proof.differences)
 
 
+def test_a_transposition_whose_order_is_folded_is_still_followed(tf, tmp_path):
+    w = tf.Variable(weights(8, 4))
+    serve = (
+        lambda x: {"y": tf.tensordot(tf.tanh(x), w, 1)},
+        tf.TensorSpec([None, None, 8], name="x"),
+    )
+    path = save_module(tf, tmp_path / "m", [w], serving_default=serve)
+    found = graphpass.transform(path, passes="fold-weights").verification
+    assert (found.verdict, [one.claim for one in found.proof.differences]) == ("equal", ["fold"])
+
+
+def test_blocks_lose_less_than_channels(tf, tmp_path):
+    touchy = weights(128, 32)
+    touchy[0] = 50
+    w, x = tf.Variable(touchy, name="w"), weights(4, 128)
+    serve = lambda x: {"y": x @ w}, tf.TensorSpec([None, 128], name="x")
+    path, errors = save_module(tf, tmp_path / "m", [w], serving_default=serve), []
+    for name, more in (("channels", ""), ("blocks", ", blocks=w")):
+        passes = f"narrow-weights(to=int8{more})"
+        done = graphpass.transform(path, passes=passes, output=tmp_path / name, verify=False)
+        proof = graphpass.verify(path, done.output, prove_only=True).proof
+        assert [one.claim for one in proof.differences] == ["int8"]
+        errors.append(np.square(answer(tf, done.output, x=x)["y"] - x @ touchy).sum())
+    assert errors[1] < errors[0] / 2
+
+
 def test_a_coarse_scale_is_no_rounding_to_int8(tf, tmp_path):
     w = tf.Variable(weights(64, 32))
     spec = tf.TensorSpec([None, 64], name="x")
