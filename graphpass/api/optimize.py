@@ -20,7 +20,7 @@ from graphpass.api.recipes import FIGURES, Built, Recipe, built, converted, reci
 from graphpass.auditing.findings import Audit
 from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.forms.batching import Batching
-from graphpass.devices.clusters import uses_tpu
+from graphpass.devices.clusters import formed_clusters
 from graphpass.devices.hosts import replica_calls
 from graphpass.display import Displayed
 from graphpass.edit.narrowing import WIDTHS
@@ -34,6 +34,7 @@ from graphpass.measuring.requests import Request, UnrunnableError, subject_for, 
 from graphpass.measuring.result import Candidate, Measurement
 from graphpass.measuring.timing import Contender, race, size_of
 from graphpass.runtime import ChildError, warm_up
+from graphpass.schema.families import is_tpu_op
 from graphpass.transforms.result import PassResult
 from graphpass.verification import Verification
 from graphpass.verification.warmup import Sizes
@@ -128,7 +129,7 @@ def optimize(
 def _require_plain(pipeline: Pipeline, for_saved_models: str) -> None:
     source = pipeline.source
     meta = source.metagraph(pipeline.options.checks.selection.tags)
-    if uses_tpu(meta) or replica_calls(meta):
+    if formed_clusters(meta) or any(map(is_tpu_op, meta.ops)) or replica_calls(meta):
         raise NotApplicableError(
             f"{source.label} is already converted; optimize the original, and then convert that"
         )
@@ -158,6 +159,7 @@ class _Search:
     warmup: bool
     candidates: dict[str, Candidate] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    is_lossy: bool = False
 
     @cached_property
     def original(self) -> Contender:
@@ -184,6 +186,9 @@ class _Search:
                 for entrant in self._ranked(entrants, figures):
                     if found := self._accepted(entrant, narrow, figures):
                         return found
+                # A plainer graph would lose as much.
+                if narrow and self.is_lossy:
+                    break
             self.notes += [f"no candidate with {narrow} weights would do"] * bool(narrow)
         self.notes.append("nothing helps, so the graph and the weights are as they were")
         self._race([], ())
@@ -296,13 +301,14 @@ class _Search:
             for _ in range(_MOST_RETRIES):
                 with dropping_feeds():
                     try:
-                        return self._finished(entrant, is_strict=not narrow)
+                        return self._finished(entrant, is_strict=not (narrow or self.batching))
                     except VerificationError as error:
                         outcome = f"fails verification: {error.verification.reason}"
                         is_loss = bool(error.verification.tolerance)
                     except _RefusedError as error:
                         outcome, is_loss = str(error), False
                 self.candidates[name] = replace(self.candidates[name], outcome=printable(outcome))
+                self.is_lossy |= is_loss
                 if not is_loss or (wider := next(retries, None)) is None:
                     break
                 entrant = wider

@@ -1,7 +1,9 @@
 """Pictures, as the bytes of their files or as pixels."""
 
 import base64
+import logging
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,9 @@ def image_batches(path: Path, files: Sequence[Path], wanted: Wanted) -> Iterator
             "decodes none; give what the model takes, as .npz"
         )
 
+    if "float" in one.dtype and wanted.pixel_range is None:
+        _tell_of_range(path)
+
     def row(file: Path) -> Row:
         name = str(file.relative_to(path)) if file != path else file.name
         if one.dtype != "string":
@@ -40,6 +45,14 @@ def image_batches(path: Path, files: Sequence[Path], wanted: Wanted) -> Iterator
         return Row(name, {key: base64.urlsafe_b64encode(content) if one.base64 else content})
 
     return in_batches(map(row, files), wanted)
+
+
+@cache
+def _tell_of_range(path: Path) -> None:
+    message = (
+        "the pictures of %s are sent as pixels from 0 to 255; --pixel-range sets another range"
+    )
+    logging.getLogger(__name__).info(message, printable(path))
 
 
 def _pixels(file: Path, name: str, one: Input, span: tuple[float, float] | None) -> Array:

@@ -73,18 +73,28 @@ def restoring(
         graph, filename = _with_handles(old, meta.graph, items)
         graph, *names = build(graph, filename, items)
         meta, saver = meta.with_graphs([graph]), Saver(*names)
-    model = trimmed(context.model, meta, old.signatures, saver)
+    # A loader pays for running an init op even if that does nothing.
+    idle = {n for n in old.init_nodes if _is_idle(meta.graph, n) and not old.assets}
+    idle = idle if idle == {*old.init_nodes} else set()
+    meta = meta.with_graphs([only(meta.graph, meta.graph.nodes.keys() - idle)])
+
+    def record(proto: Message) -> None:
+        if idle:
+            proto.collection_def.pop("saved_model_main_op", None)
+        if items:
+            proto.saver_def.filename_tensor_name = str(filename)
+
+    model = with_records(trimmed(context.model, meta, old.signatures, saver), record)
     if not items:
         return model
-
-    def name_the_file(proto: Message) -> None:
-        proto.saver_def.filename_tensor_name = str(filename)
-
     keys = frozenset(tensor.key for item in items for tensor in item.tensors)
-    model = with_records(
-        replace(model, files=replace(model.files, kept_tensors=keys)), name_the_file
-    )
+    model = replace(model, files=replace(model.files, kept_tensors=keys))
     return with_new_files(model, tensors) if tensors else model
+
+
+def _is_idle(graph: Graph, name: str) -> bool:
+    node = graph.nodes.get(name)
+    return node is not None and node.op == "NoOp" and not (node.controls or graph.consumers[name])
 
 
 def _with_handles(old: MetaGraph, graph: Graph, items: Sequence[Restored]) -> tuple[Graph, Ref]:

@@ -48,7 +48,7 @@ class Contender:
         """Its figure as a multiple of the other's; exactly 1 where that is within the noise."""
         ours, theirs = self.median(figure), other.median(figure)
         if figure != "size":
-            pairs = list(zip(self.samples[figure], other.samples[figure], strict=True))
+            pairs = list(zip(self.samples[figure], other.samples[figure], strict=False))
             alike = sum((new > old) == (ours > theirs) for new, old in pairs)
             is_large = abs(ours - theirs) > max(_NOISE * theirs, _FLOORS[figure])
             if not is_large or alike < len(pairs) - len(pairs) // 5:

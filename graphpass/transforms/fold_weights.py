@@ -46,8 +46,10 @@ def fold_weights(context: PassContext) -> Outcome:
         )
     model, count = _with_useful_ones_frozen(context, flat_of(context))
     done, notes = [f"read {counted(count, 'variable')} as constants"] * bool(count), list[str]()
+    # What only loading runs is left as it is.
+    served = replace(context, is_narrowed=True)
     for step in _STEPS:
-        outcome = step(replace(context, model=model))
+        outcome = step(replace(served, model=model))
         if outcome.model is not model:
             done.append(outcome.summary)
         # Most of what the folds leave is no batch norm, or is not theirs to fold.
@@ -74,11 +76,14 @@ def _with_useful_ones_frozen(context: PassContext, flat: Flat) -> tuple[Model, i
     if not stored:
         return restoring(context, [graph], flat.items, {}), 0
     index, graph = checkpoint_of(context.model), without_write_backs(graph, frozenset(stored))
-    useful = {name for name, t in stored.items() if stored_bytes(index, t) < SMALL_BYTES}
+    # Small weights are worth freezing only if that spares the restore. They may expose a wrong
+    # fusion, and a guard against that has TensorFlow optimise the whole graph again for each run.
+    is_small = all(stored_bytes(index, tensor) < SMALL_BYTES for tensor in stored.values())
+    useful = set(stored if is_small else ())
     useful.update(_folding(graph, stored))
     tensors = set(stored.values())
     entries = {t: index.entries[t.key.decode(errors="surrogateescape")] for t in tensors}
-    sums = Counter((e.size, e.crc32c) for e in entries.values() if not e.slices)
+    sums = Counter((e.size, e.crc32c) for e in entries.values() if e.size >= SMALL_BYTES)
     useful.update(n for n, t in stored.items() if sums[entries[t].size, entries[t].crc32c] > 1)
     variables = {resource_name(graph.nodes[name]) for name in useful}
     stored = {n: t for n, t in stored.items() if resource_name(graph.nodes[n]) in variables}

@@ -65,6 +65,24 @@ def test_a_transposition_whose_order_is_folded_is_still_followed(tf, tmp_path):
     assert (found.verdict, [one.claim for one in found.proof.differences]) == ("equal", ["fold"])
 
 
+def test_a_layer_norm_keeps_its_variables_and_so_needs_no_guard(tf, tmp_path):
+    w, gamma, beta = (
+        tf.Variable(weights(64, 64)),
+        *(tf.Variable(weights(64, seed=s)) for s in (1, 2)),
+    )
+
+    def serve(x):
+        mean, variance = tf.nn.moments(h := x @ w, [2], keepdims=True)
+        return {"y": tf.nn.batch_normalization(h, mean, variance, beta, gamma, 1e-12)}
+
+    spec = tf.TensorSpec([None, 3, 64], name="x")
+    path = save_module(tf, tmp_path / "m", [w, gamma, beta], serving_default=(serve, spec))
+    meta = graphpass.transform(path, passes="fold-weights", prove_only=True).model.metagraph()
+    assert not meta.init_nodes and not any(
+        "_grappler_do_not_remove" in n.attrs for n in meta.nodes()
+    )
+
+
 def test_blocks_lose_less_than_channels(tf, tmp_path):
     touchy = weights(128, 32)
     touchy[0] = 50
