@@ -77,7 +77,7 @@ def test_a_layer_norm_keeps_its_variables_and_so_needs_no_guard(tf, tmp_path):
 
     spec = tf.TensorSpec([None, 3, 64], name="x")
     path = save_module(tf, tmp_path / "m", [w, gamma, beta], serving_default=(serve, spec))
-    meta = graphpass.transform(path, passes="fold-weights", prove_only=True).model.metagraph()
+    meta = graphpass.transform(path, passes="fold-weights", verify=False).model.metagraph()
     assert not meta.init_nodes and not any(
         "_grappler_do_not_remove" in n.attrs for n in meta.nodes()
     )
