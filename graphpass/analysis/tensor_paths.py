@@ -75,11 +75,14 @@ class TensorPaths:
         return one, port
 
     def shortest(self, path: str, port: int) -> str:
+        return f"{self.unique(path)}:{port}"
+
+    def unique(self, path: str) -> str:
         """The node's own name, after as many calls as make it unique."""
         one = self.nodes[path]
         calls = [call.name for _, call in one.frame.calls_above()]
         names = ("/".join([*calls[:count][::-1], one.node.name]) for count in range(len(calls)))
-        return f"{next((n for n in names if self._ending_in(n) == [path]), path)}:{port}"
+        return next((name for name in names if self._ending_in(name) == [path]), path)
 
     def _walk(self) -> Iterator[Located]:
         top = Frame(self.meta, self.meta.graph)
@@ -104,15 +107,17 @@ class TensorPaths:
                 yield Located(scope + name, frame, node, inside or own)
 
     @cached_property
-    def _by_last_part(self) -> dict[str, list[str]]:
+    def _by_ending(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self.nodes:
-            found.setdefault(path.rpartition("/")[2], []).append(path)
+            ending = path
+            while ending:
+                found.setdefault(ending, []).append(path)
+                ending = ending.partition("/")[2]
         return found
 
     def _ending_in(self, name: str) -> list[str]:
-        paths = self._by_last_part.get(name.rpartition("/")[2], ())
-        return [path for path in paths if f"/{path}".endswith(f"/{name}")]
+        return self._by_ending.get(name, [])
 
     def _distinct(self, tensors: Iterable[tuple[Located, int]]) -> list[tuple[Located, int]]:
         """Several names of one value count once, as do those of an argument at each depth."""

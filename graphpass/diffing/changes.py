@@ -31,7 +31,7 @@ class Change:
 
     `subject` is "node", "function", "signature", "tags", "asset", "file", "object", "collection",
     "saver", "gradient", "metagraph" or "model". The details of a move are what moving entails:
-    device, control edges, and inputs that now come from inserted nodes. A moved node that differs
+    device, control edges, and inputs that now come from added nodes. A moved node that differs
     in any other way has a second change, of kind "changed".
     """
 

@@ -4,17 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphpass.diffing.keys import Numbering
+from graphpass.diffing.labelled_graph import CONTROL
 from graphpass.diffing.values import attr_text
+from graphpass.ops import Trait, has
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.evidence import LEVELS
 from graphpass.pictures.layout import Layouts
 from graphpass.pictures.replicas import placement_attrs
 from graphpass.pictures.scene import Item
+from graphpass.pictures.tensor_names import tensor_prefixes
 from graphpass.pictures.tree import Group
 from graphpass.pictures.views import View, Viewer
 from graphpass.render.changes import MARKS
 from graphpass.render.text import joined, percent
 from graphpass.wording import printable
+
+_FLOATS = ("float", "bfloat")
+_MOVING = Trait.COPY | Trait.GATE | Trait.TPU_COPY | Trait.CONVERTS
 
 
 class Atlas:
@@ -95,12 +101,14 @@ class Atlas:
             self._view(view, parent, layouts)
             for view, parent in zip(self.views, self.parents, strict=True)
         ]
-        nodes = [self._node(index, item) for index, item in enumerate(self.scene.items)]
+        prefixes = tensor_prefixes(self.scene)
+        nodes = [self._node(index, item, prefixes) for index, item in enumerate(self.scene.items)]
         sheets = [
             {
                 "title": printable(sheet.title),
                 "view": self.sheet_views[number],
                 "nodes": len(sheet.members()),
+                "served": any(self.scene.items[at].is_served for at in sheet.items.values()),
                 "mark": MARKS.get(sheet.status)
                 or ("~" if self.viewer.boxes.changes[number] else ""),
             }
@@ -150,15 +158,17 @@ class Atlas:
         classes = self._table(f"{box.kind} {box.status}")
         return [*place, classes, lines, item, opens, hue, self._table(box.evidence)]
 
-    def _node(self, index: int, item: Item) -> list[Any]:
+    def _node(self, index: int, item: Item, prefixes: Mapping[int, str | None]) -> list[Any]:
         """The fields that `nodeOf` in panels.js names."""
         table, node, host = self._table, item.node, self.host(index)
-        attrs = [("output", item.output), ("device", printable(node.device))]
-        attrs = [pair for pair in attrs if pair[1]]
+        attrs = [("device", printable(node.device))] if node.device else []
         decoded = placement_attrs(node)
-        for key in sorted(node.attrs):
-            if key not in ("_output_shapes", "config_proto"):
-                attrs.append((printable(key), decoded.get(key) or self._attr_text(node.attrs[key])))
+        for key in sorted({*node.attrs, *item.texts} - {"_output_shapes", "config_proto"}):
+            text = printable(item.texts[key]) if key in item.texts else decoded.get(key)
+            attrs.append(
+                (printable(key), self._attr_text(node.attrs[key]) if text is None else text)
+            )
+        decoded[CONTROL] = ""
         details = tuple(
             tuple(_lines(text, d.field in decoded) for text in (d.field, d.before, d.after))
             for d in (*item.details[item.moving_details :], *item.details[: item.moving_details])
@@ -169,7 +179,17 @@ class Atlas:
         what = "measured time" if self.scene.is_timed else "estimated work"
         notes = [*item.notes, *([f"{percent(share)} of the {what}."] if share else [])]
         notes += [LEVELS[item.evidence]] if item.evidence else []
-        labels = (("host", item.reason), ("evidence", item.evidence))
+        sheet, prefix = self.scene.sheets[item.sheet], prefixes.get(index)
+        if prefix is None and index in prefixes:
+            notes.append("It is in a loop or a branch, so no command can name its tensors.")
+        cluster = item.frame if item.frame in self.scene.frames else sheet.cluster and sheet.name
+        labels = {
+            "host": item.reason,
+            "evidence": item.evidence,
+            "precision": _precision(item),
+            "key": item.key,
+            "cluster": cluster,
+        }
         return [
             printable(node.name),
             table(printable(node.op)),
@@ -182,9 +202,12 @@ class Atlas:
             table(details),
             table(tuple(map(printable, notes))),
             table(item.opens),
-            table(tuple(link.tensor for link in links)),
-            table(tuple(f"{kind}:{word}" for kind, word in labels if word)),
-            round(share * 1000),
+            table(tuple((link.tensor, link.port) for link in links)),
+            table(tuple(printable(f"{kind}:{word}") for kind, word in labels.items() if word)),
+            round(share * 1000) if item.is_served else -1,
+            table(item.outputs),
+            table(prefix and printable(prefix)),
+            table(printable(item.old_name)),
         ]
 
     def _attr_text(self, value: Any) -> str:
@@ -193,6 +216,20 @@ class Atlas:
         if (key := value.SerializeToString()) not in self._attr_texts:
             self._attr_texts[key] = printable(attr_text(value))
         return self._attr_texts[key]
+
+
+def _precision(item: Item) -> str:
+    """The floats that a node computes in. A cast, a copy, a call or a weight computes in none."""
+    if (
+        item.fixed
+        or item.opens
+        or not item.node.inputs
+        or not item.outputs
+        or has(item.node.op, _MOVING)
+    ):
+        return ""
+    types = (*item.outputs[:1], *(link.tensor or "" for link in item.links))
+    return next((text.partition("[")[0] for text in types if text.startswith(_FLOATS)), "")
 
 
 def _lines(text: str | None, has_lines: bool) -> str | None:

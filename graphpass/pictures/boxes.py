@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from graphpass.diffing.grouping import retyping
+from graphpass.diffing.labelled_graph import CONTROL
 from graphpass.ir.walks import reachable
 from graphpass.pictures.evidence import weakest
 from graphpass.pictures.scene import Item, Scene, replica_of
@@ -42,6 +43,7 @@ class Box:
     hue: int | None = None
     replica: bool = False
     evidence: str = ""
+    changes: Counter[str] = field(default_factory=Counter)
 
 
 def clipped(text: str, most: int = _WIDEST) -> str:
@@ -73,11 +75,27 @@ class Boxes:
         self._work = [sum(item.work for item in items) for items in sheets]
         self._evidence = [weakest(*{item.evidence for item in items}) for items in sheets]
 
-    def of(self, tree: Tree, part: Part, scope: str) -> Box:
+    def side_by_side(self, tree: Tree, parts: Sequence[Part], scope: str) -> list[Box]:
+        """Each change is counted once: that of a function in the first box that runs it."""
+        boxes = [self._plain(tree, part, scope) for part in parts]
+        counted_sheets = {tree.sheet}
+        for at in sorted(range(len(parts)), key=lambda at: boxes[at].kind == "aside"):
+            box, held = boxes[at], [self.scene.items[i] for i in tree.items_of(parts[at])]
+            run = set(reachable({n for item in held for n in item.opens}, self.callees.__getitem__))
+            changes = _changes(held)
+            for number in run - counted_sheets:
+                changes.update(self.changes[number])
+            lines = [*box.lines, *count_lines(changes)]
+            if any(self.changes[number] for number in run & counted_sheets):
+                lines.append("shares changes with another box")
+            counted_sheets |= run
+            box = replace(box, lines=tuple(lines), changes=changes)
+            boxes[at] = box if box.kind == "aside" else self._weighed(box, tree, parts[at])
+        return boxes
+
+    def _weighed(self, box: Box, tree: Tree, part: Part) -> Box:
         """With its share of the work and its evidence, which take in the functions that it runs."""
-        box, items = self._plain(tree, part, scope), self._items(tree, part)
-        if box.kind == "aside":
-            return box
+        items = self._items(tree, part)
         run = list(reachable({n for item in items for n in item.opens}, self.callees.__getitem__))
         work = sum(item.work for item in items) + sum(self._work[number] for number in run)
         share, lines = min(work / max(self.scene.total_work, 1), 1), box.lines
@@ -118,35 +136,29 @@ class Boxes:
             lines[1:] = [f"{op}: {size}", sheets[0].name]
             if status == "same" and not self.affected.isdisjoint(item.opens):
                 status = "mixed"
-                lines.append("~ changes inside")
         lines += _devices([item])
-        if item.status != "same":
-            lines.append(self._mark(item) if status != "same" else "~ rewired")
+        if item.status == "changed" and item.details:
+            lines.append(self._detail(item) if status != "same" else "rewired")
         lines += [f"host: {item.reason}"] if item.hue is not None else []
         kind = "call" if item.opens else item.role or "node"
         return Box(part, kind, tuple(map(clipped, lines)), status, item.hue)
 
-    def word(self, status: str) -> str:
-        return "inserted" if status == "added" and self.converted else status
-
-    def _mark(self, item: Item) -> str:
-        mark = MARKS[item.status]
-        if item.status != "changed" or not item.details:
-            return f"{mark} {self.word(item.status)}"
+    def _detail(self, item: Item) -> str:
+        """What changed in a node, in a few words."""
         # What moving entails is told by the cluster around the box.
         details = item.details[item.moving_details :] or item.details
         if retyped := next(filter(None, map(retyping, details)), None):
             rest = [
                 d.field for d in details if not retyping(d) and not d.field.startswith("input ")
             ]
-            return f"{mark} {', '.join([' to '.join(retyped), *rest[:2]])}"
+            return ", ".join([" to ".join(retyped), *rest[:2]])
         line = detail_line(details[0]).replace(" -> ", " → ")
-        if len(details) == 1 and len(line) < _WIDEST - 2:
-            return f"{mark} {line}"
-        return f"{mark} changed: {', '.join(detail.field for detail in details[:3])}"
+        if len(details) == 1 and len(line) < _WIDEST and details[0].field != CONTROL:
+            return line
+        return ", ".join(detail.field for detail in details[:3])
 
     def _cluster_call(self, part: int, item: Item, number: int) -> Box:
-        sheet, changes = self.scene.sheets[number], self.changes[number]
+        sheet = self.scene.sheets[number]
         members = [self.scene.items[index] for index in sheet.members()]
         replica = replica_of(item.node)
         title = (
@@ -159,17 +171,9 @@ class Boxes:
             sheet.name,
             _tally((m.node.op for m in moved or members), 3 if replica is None else 2),
         ]
-        if moved:
-            lines.append(f"> {counted(len(moved), 'node')} moved here")
-        else:
-            lines.append(counted(len(members), "node"))
-        rest = Counter(
-            {k: n for k, n in changes.items() if k != "moved" and (k != "added" or not moved)}
-        )
+        lines.append(counted(len(members), "node"))
         retyped = Counter(filter(None, (_new_precision(member) for member in members)))
-        lines += [f"~ {count:,} now in {dtype}" for dtype, count in retyped.items()]
-        rest -= Counter(changed=retyped.total())
-        lines += [self._counts(rest)] if rest else []
+        lines += [f"{count:,} now in {dtype}" for dtype, count in retyped.items()]
         status = (
             "moved"
             if moved
@@ -195,6 +199,7 @@ class Boxes:
             lines = [_PURPOSES[step]]
         elif group.kind == "scope" and cluster == "length_buckets" and step.startswith("pad"):
             lines = ["cuts the padding off" if "_cut_" in step else "pads to a length bucket"]
+        lines += ["TF1 loop"] * group.is_loop
         size = counted(len(items), "node")
         lines.append(f"{size}: {_tally((item.node.op for item in items), 3, len(size) + 2)}")
         lines += _devices(leaves) if kind != "aside" else []
@@ -202,26 +207,30 @@ class Boxes:
         status = "same"
         if len(statuses) == 1 and statuses != {"same"}:
             status = statuses.pop()
-            lines.append(f"{MARKS[status]} {self.word(status)}")
         elif changes or any(not self.affected.isdisjoint(leaf.opens) for leaf in leaves):
             status = "mixed"
-            lines.append(self._counts(changes) or "~ changes inside")
         hosted = Counter((leaf.reason, leaf.hue) for leaf in leaves if leaf.hue is not None)
         reasons = [pair for pair, _ in hosted.most_common(3) if kind == "group"]
         lines += [f"host: {', '.join(reason for reason, _ in reasons)}"] if reasons else []
         hue = reasons[0][1] if reasons else None
         return Box(group, kind, tuple(map(clipped, lines)), status, hue)
 
-    def _counts(self, changes: Counter[str]) -> str:
-        return "  ".join(f"{MARKS[k]} {changes[k]:,} {self.word(k)}" for k in MARKS if changes[k])
+
+def count_lines(changes: Counter[str]) -> list[str]:
+    """Such as "+ 3 added  ~ 1 weight changed". A node that moved and changed counts as both."""
+    lines = [""]
+    for noun in ("", "weight"):
+        for kind, mark in MARKS.items():
+            if count := changes[f"{noun} {kind}".lstrip()]:
+                told = f"{mark} {counted(count, noun) if noun else f'{count:,}'} {kind}"
+                if len(lines[-1]) + len(told) + 2 > _WIDEST:
+                    lines.append("")
+                lines[-1] = f"{lines[-1]}  {told}".lstrip()
+    return [line for line in lines if line]
 
 
 def _changes(items: Iterable[Item]) -> Counter[str]:
-    """A node that moved and changed counts as both, as it does in the headline."""
-    found: Counter[str] = Counter()
-    for item in items:
-        found.update({item.status, "moved" if item.moved else "same"} - {"same"})
-    return found
+    return Counter(kind for item in items for kind in item.kinds)
 
 
 def _new_precision(item: Item) -> str | None:

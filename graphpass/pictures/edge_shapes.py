@@ -51,7 +51,7 @@ class EdgeShapes:
 
     def of(self, graph: Graph) -> dict[Ref, str]:
         used = {ref for node in graph.nodes.values() for ref in node.inputs}
-        used.update(Ref(name) for name in graph.nodes if graph.nodes[name].output_dtypes())
+        used.update(ref for node in graph.nodes.values() for ref in node.outputs())
         given = self._arguments.get(graph.name, {})
         shapes = {ref: _recorded(graph.nodes.get(ref.node), ref.port) for ref in used}
         shapes |= {ref: fact.sizes for ref, fact in given.items() if shapes.get(ref) is None}

@@ -1,14 +1,15 @@
 """The scene of a diff: AFTER, marked with what changed."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from graphpass.diffing import Change, Detail, Diff, Place
 from graphpass.diffing.align import Alignment
 from graphpass.diffing.compare import UNUSED as UNUSED_DETAIL
 from graphpass.diffing.grouping import is_only_waiting
+from graphpass.diffing.labelled_graph import CONTROL
 from graphpass.diffing.minor_changes import side_effects
 from graphpass.diffing.result import alignments_of
-from graphpass.diffing.weights import changed_constants
 from graphpass.ir import Node
 from graphpass.pictures.replicas import placement_attrs
 from graphpass.pictures.scene import (
@@ -21,15 +22,16 @@ from graphpass.pictures.scene import (
     fixed_nodes,
     new_item,
 )
-from graphpass.render.changes import weight_line
+from graphpass.pictures.weights import mark_weights
+from graphpass.render.changes import weight_kind
 
 
 def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
     """AFTER with the nodes that BEFORE lost, and the item for each `change_key` of a node."""
     scene = Scene()
     found: dict[tuple[object, ...], int] = {}
-    alignments = alignments_of(diff)
-    for alignment in sorted(alignments, key=lambda a: "serve" not in a.after.meta.tags):
+    alignments = sorted(alignments_of(diff), key=lambda a: "serve" not in a.after.meta.tags)
+    for alignment in alignments:
         meta = alignment.after.meta
         suffix = f" [{','.join(meta.tags)}]" if len(alignments) > 1 else ""
         sheets = add_metagraph(scene, meta, suffix)
@@ -43,6 +45,10 @@ def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
             scene.was |= {
                 (meta.tags, function, n): olds[v] for n, v in members.items() if v in olds
             }
+        for new, old in enumerate(alignment.backward):
+            if old >= 0 and new in news:
+                item, name = scene.items[news[new]], alignment.before.vertices[old].name
+                item.old_name = name * (name != item.node.name)
         for old, new, change in alignment.findings:
             if change.subject == "node":
                 index = news[new] if new >= 0 else olds[old]
@@ -50,16 +56,17 @@ def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
                 _mark(scene, index, change)
                 if change.kind == "changed":
                     _mark_links(scene, alignment, old, index, olds)
-                    _decode_placement(scene.items[index], alignment.before.node(old))
+                if old >= 0 and new >= 0:
+                    _spell_out(scene.items[index], alignment.before.node(old))
             elif change.subject == "function" and change.kind == "added":
                 sheets[change.place.name].status = "added"
-        for vertex, weight in changed_constants(alignment):
-            item = scene.items[news[vertex]]
-            item.status, item.minor = "changed", False
-            item.details += (Detail("weights", weight.before, weight_line(weight)),)
     for change, aside in zip(diff.changes, side_effects(diff), strict=True):
         if aside and change.subject == "node":
             scene.items[found[change_key(change)]].minor = True
+    if diff.weights and alignments:
+        mark_weights(scene, diff.weights, alignments[0].before.meta, alignments[0].after.meta)
+    scene.changes = Counter({kind: count for kind, count in diff.counts.items() if kind != "same"})
+    scene.changes.update(map(weight_kind, diff.weights))
     return scene, found
 
 
@@ -69,6 +76,7 @@ def change_key(change: Change) -> tuple[tuple[str, ...], Place | None, Place | N
 
 def _mark(scene: Scene, index: int, change: Change) -> None:
     item = scene.items[index]
+    item.kinds += (change.kind,)
     if change.kind != "changed" or item.status != "moved" or not is_only_waiting(change):
         item.status, item.minor = change.kind, is_only_waiting(change)
     if UNUSED_DETAIL in change.details:
@@ -79,12 +87,14 @@ def _mark(scene: Scene, index: int, change: Change) -> None:
     if (was := change.before) and change.kind == "moved":
         item.moved, item.moving_details = True, len(item.details)
         item.notes += (f"Moved from {was.function or 'the top-level graph'}.",)
-    if was and change.after and was.name != change.after.name:
-        item.notes = (*dict.fromkeys((*item.notes, f"It was named {was.name}.")),)
 
 
-def _decode_placement(item: Item, before: Node) -> None:
-    old, new = placement_attrs(before), placement_attrs(item.node)
+def _spell_out(item: Item, before: Node) -> None:
+    """Give placements in words, and all control inputs where a change has only the difference."""
+    old, new = (
+        placement_attrs(node) | {CONTROL: "\n".join(node.controls) or None}
+        for node in (before, item.node)
+    )
     item.details = tuple(
         Detail(d.field, old.get(d.field, d.before), new.get(d.field, d.after)) for d in item.details
     )

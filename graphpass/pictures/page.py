@@ -10,7 +10,7 @@ from typing import Any
 from graphpass.pictures.markup import Markup, asset, tag, together
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_SCRIPTS = ("canvas.js", "panels.js", "search.js", "main.js", "address.js")
+_SCRIPTS = ("canvas.js", "tensors.js", "panels.js", "search.js", "main.js", "address.js")
 
 
 def page_html(

@@ -26,12 +26,14 @@ from graphpass.pictures.page import page_html
 from graphpass.pictures.replicas import replicas_html
 from graphpass.pictures.scene import Scene, Sheet, add_metagraph
 from graphpass.pictures.views import View, Viewer
+from graphpass.pictures.weights import MOST_WEIGHTS
 from graphpass.render.changes import (
     MARKS,
     detail_line,
     entries,
     headline,
     largest_first,
+    weight_counts,
     weight_line,
 )
 from graphpass.wording import counted, listed, printable
@@ -42,7 +44,10 @@ _MOST_STEPS = 2000
 
 @dataclass(frozen=True)
 class Picture:
-    """`about` and `below` are the page's side panel and sections. `steps` lists its changes."""
+    """`about` and `below` are the page's side panel and sections. `steps` lists its changes.
+
+    `model` is how the page's commands name the model that it shows.
+    """
 
     title: str
     headline: str
@@ -53,11 +58,12 @@ class Picture:
     steps: Callable[[Atlas], list[dict[str, Any]]] = lambda atlas: []
     summary: Sequence[str] = ()
     lists: Sequence[str] = ()
+    model: str = ""
 
     @cached_property
     def html(self) -> str:
         atlas = Atlas(self.viewer, self.view)
-        data = atlas.data() | {"steps": self.steps(atlas)}
+        data = atlas.data() | {"steps": self.steps(atlas), "model": self.model or self.title}
         summary = self.summary or [tag("p", self.headline)]
         return page_html(self.title, summary, data, self.about, self.below, self.lists)
 
@@ -116,8 +122,8 @@ def model_picture(
     add_metagraph(
         scene := Scene(), meta, chosen=select(model, selection)[1] if selection.narrows else ()
     )
-    viewer = Viewer(scene)
     line = f"{counted(len(scene.items), 'node')}, {counted(len(meta.functions), 'function')}"
+    viewer = Viewer(scene)
     line += f"; signatures {listed(meta.signatures, 4)}" if meta.signatures else ""
     return Picture(
         model.label, line, viewer, first_view(viewer, focus, depth), [replicas_html(meta)]
@@ -148,13 +154,14 @@ def diff_picture(
         about,
         [_weights(diff)],
         lambda atlas: _steps(diff, items, atlas),
+        model=diff.after,
     )
 
 
 def _weights(diff: Diff) -> Markup:
     rows = [(w.name, w.key or "a constant", weight_line(w)) for w in largest_first(diff.weights)]
     return (
-        section("Weights", table(("Weight", "Stored as", "Change"), rows, 2000))
+        section("Weights", table(("Weight", "Stored as", "Change"), rows, MOST_WEIGHTS))
         if rows
         else Markup()
     )
@@ -195,12 +202,15 @@ def _steps(
                 "Search finds their nodes, and --format json lists them.",
             )
         )
-    if diff.weights:
-        rest.append(
-            (
-                f"{counted(len(diff.weights), 'weight')} changed",
-                "They are listed below the picture.",
-            )
-        )
     blank = {"kind": "changed", "mark": "~", "view": -1, "boxes": [], "nodes": [], "others": []}
-    return steps + [{**blank, "title": title, "lines": [line]} for title, line in rest]
+    steps += [{**blank, "title": title, "lines": [line]} for title, line in rest]
+    if diff.weights:
+        weighted = enumerate(atlas.scene.items)
+        nodes = [at for at, item in weighted if any(k.startswith("weight") for k in item.kinds)]
+        view, boxes = atlas.locate(nodes) if nodes else (-1, [])
+        told = {
+            "title": weight_counts(diff.weights),
+            "lines": ["All are listed below the picture."],
+        }
+        steps.append(blank | told | {"view": view, "boxes": boxes, "nodes": nodes})
+    return steps

@@ -1,5 +1,6 @@
 """Every node that a picture can show, with what is to be said of it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,8 +15,10 @@ from graphpass.diffing import Detail
 from graphpass.diffing.labelling import cluster_functions
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.limits import MAX_CALL_DEPTH
+from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
 from graphpass.pictures.edge_shapes import EdgeShapes, Size
+from graphpass.pictures.loops import Scopes, looped_scopes, scopes_of
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS
 
@@ -24,7 +27,6 @@ UNUSED = "unused nodes"
 
 _SOURCES = VARIABLE_OPS | {"Const", "HostConst", "HashTable"}
 _CARRYING = Trait.COPY | Trait.GATE | Trait.TPU_COPY | Trait.CONVERTS | Trait.RESHAPES
-_DEEPEST_SCOPE = 16
 
 
 class Link(NamedTuple):
@@ -44,7 +46,8 @@ class Item:
     "input", "output" or "cluster", for the call of the sheet `cluster`. `opens` lists the sheets
     that it runs. `key` is an output's name in its signature. `work` is its own, without that of
     the sheets that it runs. `evidence` is one of `evidence.LEVELS`, or empty. The first
-    `moving_details` of its details are only what moving entails.
+    `moving_details` of its details are only what moving entails. `kinds` has each change that a
+    diff counts here. `outputs` are types, and `texts` stand in for those of attributes.
     """
 
     node: Node
@@ -58,7 +61,11 @@ class Item:
     cluster: int | None = None
     key: str = ""
     hue: int | None = None
-    output: str = ""
+    outputs: tuple[str, ...] = ()
+    texts: Mapping[str, str] = field(default_factory=dict)
+    is_served: bool = False
+    old_name: str = ""
+    kinds: tuple[str, ...] = ()
     status: str = "same"
     moved: bool = False
     moving_details: int = 0
@@ -86,6 +93,7 @@ class Sheet:
     cluster: str = ""
     status: str = "same"
     alias: str = ""
+    loops: set[Scopes] = field(default_factory=set)
 
     def members(self) -> list[int]:
         return [*self.items.values(), *self.removed]
@@ -109,6 +117,8 @@ class Scene:
     was: dict[tuple[tuple[str, ...], str, str], int] = field(default_factory=dict)
     planned: dict[str, list[int]] = field(default_factory=dict)
     sizes: dict[str, Size] = field(default_factory=dict)
+    changes: Counter[str] = field(default_factory=Counter)
+    """The counts of the diff's headline, by kind."""
     total_work: int = 0
     is_timed: bool = False
     """Whether `work` is time that was measured, and no estimate."""
@@ -154,9 +164,11 @@ def add_metagraph(
     ):
         graph, sheet = meta.functions[name] if name else meta.graph, scene.sheets[numbers[name]]
         tensors, fixed = shapes.of(graph), fixed_nodes(graph, fixed_args.get(name, ()))
+        paths, sheet.loops = looped_scopes(graph)
         for node in graph.nodes.values():
             item = new_item(node, numbers[name], node.name in fixed)
-            item.output = tensors.get(Ref(node.name), "")
+            item.path = paths.get(node.name, item.path)
+            item.outputs = tuple(tensors.get(ref, "") for ref in node.outputs())
             item.opens = tuple(numbers[c] for c in meta.callees(node) if c in meta.functions)
             if name not in whole and (frame := cluster_of(node)) and frame in scene.frames:
                 item.frame = frame
@@ -174,6 +186,7 @@ def add_metagraph(
         for node in graph.nodes.values():
             scene.items[sheet.items[node.name]].links = links_of(node, sheet.items, tensors)
         _mark_ends(scene, sheet, meta, graph, chosen or list(meta.signatures.values()))
+    _mark_served(scene, top)
     for function, name, key in _output_keys(meta):
         item = scene.items[scene.sheets[numbers[function]].items[name]]
         item.key = item.key or key
@@ -182,6 +195,16 @@ def add_metagraph(
     scene.sizes |= shapes.sizes
     _weigh(scene, top)
     return scene.named[top]
+
+
+def _mark_served(scene: Scene, top: int) -> None:
+    def served(sheet: int) -> Iterator[Item]:
+        items = (scene.items[index] for index in scene.sheets[sheet].items.values())
+        return (item for item in items if item.frame != NOT_SERVING)
+
+    for sheet in reachable([top], lambda at: (n for item in served(at) for n in item.opens)):
+        for item in served(sheet):
+            item.is_served = True
 
 
 def _batches(meta: MetaGraph, branches: Sequence[str]) -> bool:
@@ -226,8 +249,12 @@ def _output_keys(meta: MetaGraph) -> Iterator[tuple[str, str, str]]:
 
 
 def new_item(node: Node, sheet: int, fixed: bool) -> Item:
-    scopes = tuple(filter(None, node.name.split("/")[:-1]))[:_DEEPEST_SCOPE]
-    return Item(node, sheet, scopes, fixed=fixed)
+    return Item(node, sheet, scopes_of(node.name), fixed=fixed)
+
+
+def carries(node: Node) -> bool:
+    """Whether it hands on its operand, perhaps in another type or shape."""
+    return has(node.op, _CARRYING) or node.op == "ReadVariableOp"
 
 
 def links_of(node: Node, items: Mapping[str, int], tensors: Mapping[Ref, str]) -> list[Link]:
@@ -243,10 +270,7 @@ def fixed_nodes(graph: Graph, arguments: Iterable[str] = ()) -> set[str]:
         if (
             node.op in _SOURCES
             or (not node.inputs and node.output_dtypes() == (dtypes.RESOURCE,))
-            or (
-                (has(node.op, _CARRYING) or node.op == "ReadVariableOp")
-                and all(ref.node in fixed for ref in node.inputs)
-            )
+            or (carries(node) and all(ref.node in fixed for ref in node.inputs))
         ):
             fixed.add(name)
     return fixed

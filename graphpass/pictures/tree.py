@@ -28,6 +28,7 @@ class Group:
     label: str
     children: list["Part"] = field(default_factory=list)
     scope: str = ""
+    is_loop: bool = False
 
     @cached_property
     def leaves(self) -> list[int]:
@@ -162,7 +163,8 @@ class Tree:
         for index, path in paths.items():
             item = self.scene.items[index]
             # TensorFlow names the last node of a scope after the scope.
-            if (own := (*path, item.node.name.rpartition("/")[2])) in scopes:
+            own = (*path, item.node.name.rpartition("/")[2])
+            if own in scopes and own[2:] not in self.scene.sheets[self.sheet].loops:
                 path = own
             if item.role in ("input", "output") and roles[item.role] <= _MOST_ENDS:
                 path = path[:2]
@@ -170,7 +172,8 @@ class Tree:
             for end in range(2 if item.frame else 3, len(path) + 1):
                 if path[:end] not in groups:
                     kind, label = ("scope", path[end - 1]) if end > 2 else ("frame", item.frame)
-                    groups[path[:end]] = Group(kind, label, [], "/".join(path[2:end]))
+                    is_loop = path[2:end] in self.scene.sheets[self.sheet].loops
+                    groups[path[:end]] = Group(kind, label, [], "/".join(path[2:end]), is_loop)
                     group.children.append(groups[path[:end]])
                 group = groups[path[:end]]
             group.children.append(index)
@@ -178,7 +181,7 @@ class Tree:
     def _tidy(self, group: Group) -> Part:
         """Dissolve scopes with one child, and split those with too many. Scopes nest 16 deep."""
         group.children = [c if isinstance(c, int) else self._tidy(c) for c in group.children]
-        if group.kind == "scope" and len(group.children) == 1:
+        if group.kind == "scope" and len(group.children) == 1 and not group.is_loop:
             if isinstance(only := group.children[0], Group):
                 only.label = f"{group.label}/{only.label}"
             return only
@@ -241,7 +244,9 @@ class Tree:
         return parts
 
     def _is_salient(self, part: Part) -> bool:
-        return bool(self.scene.items[part].role) if isinstance(part, int) else part.kind == "frame"
+        if isinstance(part, int):
+            return bool(self.scene.items[part].role)
+        return part.kind == "frame" or part.is_loop
 
     def run(self, parts: list[Part]) -> Part:
         """One part for several that follow each other."""

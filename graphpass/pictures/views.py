@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from graphpass.pictures.boxes import Box, Boxes, clipped
+from graphpass.pictures.boxes import Box, Boxes, clipped, count_lines
 from graphpass.pictures.edge_shapes import crossing_text
-from graphpass.pictures.scene import NOT_SERVING, Item, Link, Scene
+from graphpass.pictures.modules import add_modules
+from graphpass.pictures.scene import NOT_SERVING, Item, Link, Scene, replica_of
 from graphpass.pictures.tree import Group, Part, Tree, leaves_of
-from graphpass.wording import counted, listed
+from graphpass.wording import counted
 
 MOST_BOXES = 300
 
@@ -54,6 +55,7 @@ class Viewer:
     """Makes the views of one scene."""
 
     def __init__(self, scene: Scene) -> None:
+        add_modules(scene)
         self.scene, self.boxes = scene, Boxes(scene)
         self._trees: dict[int, Tree] = {}
 
@@ -77,7 +79,7 @@ class Viewer:
     def of_parts(self, sheet: int, title: str, parts: Sequence[Part]) -> View:
         tree = self.tree(sheet)
         scope = self._scope(parts)
-        boxes = [self.boxes.of(tree, part, scope) for part in parts]
+        boxes = self.boxes.side_by_side(tree, parts, scope)
         inside = {leaf: at for at, part in enumerate(parts) for leaf in leaves_of(part)}
         edges: dict[tuple[int, int], list[Link]] = {}
         outside: tuple[dict[int, int], dict[int, int]] = ({}, {})
@@ -105,6 +107,9 @@ class Viewer:
                     edges.setdefault(ends, []).append(link)
         arrows = [_arrow(self.scene, boxes, ends, found) for ends, found in edges.items()]
         hidden = self._account(tree, title, parts)
+        elsewhere = self.scene.changes - sum((box.changes for box in boxes), Counter[str]())
+        if lines := count_lines(elsewhere):
+            hidden += f" Changes outside the view: {'  '.join(lines)}"
         return View(sheet, title, boxes, [a for a in arrows if a is not None], hidden)
 
     def _account(self, tree: Tree, title: str, parts: Sequence[Part]) -> str:
@@ -113,14 +118,8 @@ class Viewer:
         own = [index for index in drawn if not tree.is_guest(index)]
         if not all(self.scene.items[index].frame in self.scene.frames for index in own):
             own = drawn
-        kinds = Counter(
-            "moved" if item.moved else item.status for item in (self.scene.items[i] for i in own)
-        )
-        told = [
-            f"{kinds[k]:,} {self.boxes.word(k)}" for k in ("moved", "added", "removed") if kinds[k]
-        ]
         copies = len(set(self.scene.planned.get(title, ())).difference(own))
-        text = f"{counted(len(own) + copies, 'node')}{f' ({listed(told)})' if told else ''}"
+        text = counted(len(own) + copies, "node")
         text += f" in {len(parts)} {'box' if len(parts) == 1 else 'boxes'}."
         if folded := sum(index in tree.host for index in own):
             text += f" Folded into their users: {folded:,} (constants, variable reads, waits)."
@@ -160,7 +159,7 @@ class Viewer:
         items = [self.scene.items[leaf] for leaf in group.leaves]
         if any(item.role == "cluster" for item in items):
             return 3
-        if group.kind == "frame":
+        if group.kind == "frame" or group.is_loop:
             return 0
         if len({item.status for item in items}) == 1 and items[0].status in ("added", "removed"):
             return int(alone)
@@ -214,7 +213,7 @@ class Viewer:
             near.update(tree.users[leaf], (link.source for link in self.scene.items[leaf].links))
 
         def stays(part: Part) -> bool:
-            if isinstance(part, Group) and part.kind == "frame":
+            if isinstance(part, Group) and (part.kind == "frame" or part.is_loop):
                 return True
             end = isinstance(part, int) and self.scene.items[part].role
             return bool(end) or part in notable or not near.isdisjoint(leaves_of(part))
@@ -244,6 +243,10 @@ class Viewer:
             inner = {call.cluster for call in calls if call.cluster is not None and boxes.converted}
             return own + sum(boxes.changes[n].total() for n in inner)
 
+        # Replicas on the host stand in a function of their own.
+        replicas = Counter(i.sheet for i in scene.items if replica_of(i.node) and i.role)
+        if boxes.converted and replicas[best := max(serving, key=replicas.__getitem__)]:
+            return best
         for candidates in (serving, range(len(scene.sheets))):
             if changes(best := max(candidates, key=changes)):
                 return best

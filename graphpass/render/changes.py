@@ -32,14 +32,16 @@ def headline(diff: Diff) -> str:
     nodes = f"nodes: {', '.join(parts)}, {diff.counts['same']:,} the same" if parts else ""
     others = sum(change.subject != "node" for change in diff.changes)
     told = [nodes or "the nodes are the same", counted(others, "other change") if others else ""]
-    return "; ".join(filter(None, [*told, _weight_counts(diff.weights)]))
+    return "; ".join(filter(None, [*told, weight_counts(diff.weights)]))
 
 
-def _weight_counts(weights: Sequence[WeightChange]) -> str:
+def weight_kind(weight: WeightChange) -> str:
+    return f"weight {'added' if not weight.before else 'changed' if weight.after else 'removed'}"
+
+
+def weight_counts(weights: Sequence[WeightChange]) -> str:
     """Such as "1 weight removed, 1 added"."""
-    kinds = Counter(
-        "added" if not w.before else "changed" if w.after else "removed" for w in weights
-    )
+    kinds = Counter(weight_kind(weight).removeprefix("weight ") for weight in weights)
     found = [kind for kind in ("changed", "removed", "added") if kinds[kind]]
     first = [f"{counted(kinds[kind], 'weight')} {kind}" for kind in found[:1]]
     return (
@@ -95,14 +97,13 @@ def _told(group: Group, changes: list[Change], rewritten: bool) -> Iterator[Entr
     how, kind, place = group.how, group.kind, changes[0].place
     ops = [change.place.op for change in changes if change.subject == "node"]
     nodes, lines = counted(len(ops), "node"), (op_tally(ops),) if ops else ()
-    verb = "inserted" if rewritten and kind == "added" else kind
     if how == "moved" and (was := changes[0].before):
         goal = f"into cluster {place.cluster}" if place.cluster else f"to {_graph(place.function)}"
         source = f"cluster {was.cluster}" if was.cluster else _graph(was.function)
         yield Entry(kind, f"{nodes} moved {goal}", (*lines, f"from {source}"), changes)
     elif how == "function":
         name = place.function or place.name
-        title = f"{nodes} {verb} in cluster {place.cluster}"
+        title = f"{nodes} {kind} in cluster {place.cluster}"
         yield Entry(
             kind,
             title if place.cluster else f"function {name} {kind}, with {nodes}",
@@ -111,7 +112,7 @@ def _told(group: Group, changes: list[Change], rewritten: bool) -> Iterator[Entr
         )
     elif how == "functions":
         functions = [change.place.name for change in changes if change.subject == "function"]
-        title = f"{counted(len(functions), 'function')} {verb}, with {nodes}"
+        title = f"{counted(len(functions), 'function')} {kind}, with {nodes}"
         yield Entry(kind, title, (listed(functions, 3),), changes)
     elif how == "waiting":
         names = listed((change.place.name for change in changes), 3)
@@ -137,7 +138,7 @@ def _told(group: Group, changes: list[Change], rewritten: bool) -> Iterator[Entr
         yield Entry(kind, f"{counted(len(changes), changes[0].subject)} {kind}", (names,), changes)
     else:
         nodes = counted(len(ops), "unused node") if how == "unused" else nodes
-        yield Entry(kind, f"{nodes} {verb} in {_graph(place.function)}", lines, changes)
+        yield Entry(kind, f"{nodes} {kind} in {_graph(place.function)}", lines, changes)
 
 
 def _aside(how: str, changes: list[Change]) -> Entry:

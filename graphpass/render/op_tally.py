@@ -17,6 +17,8 @@ _TELLING = (
     "Conv",
     "MatMul",
     "Einsum",
+    "convolution",
+    "dot_general",
     "While",
     "Lookup",
 )
@@ -31,6 +33,7 @@ _DULL = frozenset(
         "Cast",
         "Reshape",
         "Pack",
+        *("constant", "reshape", "concatenate", "broadcast_in_dim", "dynamic_broadcast_in_dim"),
     }
 )
 

@@ -44,7 +44,10 @@ def verification_lead(v: Verification) -> str:
 
 def verification_details(v: Verification) -> str:
     lines = [*map(_relation_line, v.relations)]
-    lines += [line for comparison in v.comparisons for line in comparison_lines(comparison)]
+    seen: set[tuple[str | None, str]] = set()
+    for one in v.comparisons:
+        lines += comparison_lines(one, is_repeat=(one.signature, one.purpose) in seen)
+        seen.add((one.signature, one.purpose))
     if any(check.check == "bridge" for check in v.cluster_checks):
         lines.append(WHICH_BRIDGE)
     for cluster in dict.fromkeys(check.cluster for check in v.cluster_checks):
@@ -102,8 +105,13 @@ def loss_text(loss: Loss) -> str:
     return f"{text} ({'generated feeds' if loss.generated else 'your feeds'})"
 
 
-def comparison_lines(comparison: Comparison, how: str = "") -> Iterator[str]:
-    feeds = counted(comparison.feeds, "feed")
+def comparison_lines(
+    comparison: Comparison, how: str = "", is_repeat: bool = False
+) -> Iterator[str]:
+    """A feed that runs again is not counted again, so the counts add up to the verdict's."""
+    feeds = (
+        f"{comparison.feeds:,} of them again" if is_repeat else counted(comparison.feeds, "feed")
+    )
     if comparison.batches:
         feeds += f" at batch {', '.join(map(str, comparison.batches))}"
     if comparison.threads > 1:

@@ -1,11 +1,18 @@
 """The page in real Chromium. Any console message, dialog or request fails a test."""
 
+import re
+import shlex
 import shutil
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from click.testing import CliRunner
 
 import graphpass
+from graphpass.cli import group
+from graphpass.schema.messages import GraphDef
+from tests.diffing.graphs import add, copied
 from tests.pictures.hostile import NAMES, hostile_pair
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -87,12 +94,12 @@ def test_keyboard(visit, report):
     page = visit(report)
     page.keyboard.press("n")
     assert "38 nodes moved" in page.text_content("[aria-current]")
-    assert "38 nodes moved here" in page.text_content(".box.lit")
+    assert "> 38 moved" in page.text_content(".box.lit")
     page.keyboard.press("Enter")
     assert here(page) == "graphpass_cluster_0"
     page.keyboard.press("u")
     page.keyboard.press("ArrowDown")
-    assert "+ inserted" in page.text_content(".box.lit")
+    assert " added" in page.text_content(".box.lit")
     page.keyboard.press("n")
     assert (
         page.locator("#details dd.removed span").first.text_content() == "sentiment/scores/Softmax"
@@ -188,15 +195,16 @@ def test_each_change_takes_the_focus_and_lists_all_its_places(visit, report):
     assert page.locator("#details li").count() == 3
 
 
-def test_views_open_at_full_width_and_home_refits(visit, report):
+def test_views_open_readable_and_home_refits(visit, report):
     page = visit(report)
     page.set_viewport_size({"width": 1440, "height": 860})
     assert (
         page.evaluate(
             """() => data.views.filter((_, number) => {
           openView(number);
-          const [all, room] = [canvas.world, canvas.element].map((e) => e.getBoundingClientRect());
-          return all.left < room.left || all.right > room.right || canvas.camera.scale < 0.6;
+          const sizes = [...canvas.world.querySelectorAll("text")].map(
+            (text) => parseFloat(getComputedStyle(text).fontSize) * canvas.camera.scale);
+          return Math.min(...sizes) < 10;
         }).map((view) => view.title)"""
         )
         == []
@@ -205,8 +213,11 @@ def test_views_open_at_full_width_and_home_refits(visit, report):
     start = page.get_attribute("#world", "transform")
     press(page, "+", "+", "+")
     assert page.locator("#map").is_visible()
+    small, picture = (page.locator(part).bounding_box() for part in ("#map", "#canvas"))
+    assert small["x"] + small["width"] <= picture["x"]
     press(page, "h")
     assert page.get_attribute("#world", "transform") == start
+    press(page, "0")
     assert not page.locator("#map").is_visible()
 
 
@@ -279,3 +290,149 @@ def test_markup_in_a_model_stays_text_also_in_a_notebook(visit, tmp_path):
     frame.locator("#functions summary").click()
     frame.locator("#next").click()
     assert frame.locator("#details h2").first.text_content() == seen[0]
+
+
+def found(page, text):
+    page.fill("#search", text)
+    return texts(page, "#found li")
+
+
+def test_search_takes_keys_clusters_and_tensors_and_puts_what_is_served_first(visit, report):
+    page = visit(report)
+    assert found(page, "sentiment/hidden/MatMul:0")[0].startswith(">sentiment/hidden/MatMul")
+    assert "Identity" in found(page, "key:scores")[0]
+    assert "MatMul" in " ".join(found(page, "graphpass_cluster_0 matmul"))
+    ranks = page.evaluate(
+        "matches('identity').filter(Number.isInteger).map((n) => nodeOf(n).work < 0)"
+    )
+    assert ranks == sorted(ranks)
+    assert set(ranks) == {False, True}
+    for text in ("", "nothing has this name"):
+        page.fill("#search", text)
+        press(page, "Enter")
+        assert page.locator("#search:focus").count() == 1
+
+
+def test_a_precision_finds_what_computes_in_it_and_the_card_has_the_loss(
+    visit, sentiment, tmp_path
+):
+    path = tmp_path / "report.html"
+    verification = graphpass.convert(sentiment, bfloat16=True, report=path).verification
+    page = visit(path)
+    card = page.locator(".card[href='#verification']")
+    assert "doubtful" in card.get_attribute("class")
+    assert f"worst error {verification.loss.max_abs_error:.2g}" in card.text_content()
+    assert "keep their top class" in card.text_content()
+    counts = re.findall(r", (\d+) feeds? at", page.text_content("#verification"))
+    assert f"tested on {sum(map(int, counts))} feeds" in card.text_content()
+    hits = page.evaluate("matches('bfloat16').filter(Number.isInteger).map(nodeOf)")
+    assert {"Conv2D", "MatMul"} <= {hit["op"] for hit in hits}
+    assert not {"Cast", "Const", "ReadVariableOp"} & {hit["op"] for hit in hits}
+    assert all(hit["outputs"][0].startswith("bfloat16") for hit in hits if hit["op"] != "Shape")
+
+
+def test_the_commands_beside_a_tensor_run(visit, sentiment, tmp_path):
+    model = shutil.copytree(sentiment, tmp_path / "it's $(here)")
+    graphpass.draw(model, output=tmp_path / "model.html")
+    page = visit(tmp_path / "model.html", "#node=sentiment/hidden/Relu")
+    assert texts(page, "#details li")[0].startswith("sentiment/hidden/BiasAdd:0")
+    page.click(".tensor button")
+    name, *commands = texts(page, ".tensor code")
+    page.focus("#search")
+    press(page, "Control+V")
+    assert page.input_value("#search") == name
+    assert name.endswith("hidden/Relu:0")
+    ends = []
+    for number, command in enumerate(commands):
+        words = [str(tmp_path / str(number)) if w == "edited" else w for w in shlex.split(command)]
+        result = CliRunner().invoke(group, [*words[1:], "--prove-only"])
+        assert result.exit_code == 0, result.output
+        signature = graphpass.inspect(tmp_path / str(number)).metagraphs[0].signatures[0]
+        ends.append((set(signature.inputs), set(signature.outputs)))
+    assert ends == [({"text"}, {"scores", "inner"}), ({"text"}, {"inner"}), ({"inner"}, {"scores"})]
+
+
+def test_waits_are_whole_renames_are_told_and_removed_nodes_have_links(visit, tmp_path):
+    before = GraphDef()
+    add(before, "x", "Placeholder")
+    for name, op in (("a", "Sin"), ("b", "Cos"), ("c", "Tan"), ("gone", "Exp")):
+        add(before, name, op, "x")
+    add(before, "waits", "Neg", "x", "^a", "^b")
+    add(before, "y", "AddV2", "c", "waits")
+    after = copied(before)
+    after.node[3].name = after.node[-1].input[0] = "tangent"
+    del after.node[5].input[1]
+    del after.node[4]
+    graphpass.diff(before, after, output=tmp_path / "diff.html")
+    page = visit(tmp_path / "diff.html", "#node=waits")
+    assert texts(page, ".differences dd span") == ["a\nb", "b"]
+    assert "It was named c." in visit(tmp_path / "diff.html", "#node=tangent").text_content("aside")
+    assert heading(visit(tmp_path / "diff.html", "#node=gone")) == "gone"
+
+
+def test_zoom_and_position_outlast_resizing_and_reloading(visit, report):
+    page = visit(report)
+    press(page, "+", "+", "Shift+ArrowDown")
+    place = page.evaluate("canvas.place")
+    page.set_viewport_size({"width": 1100, "height": 600})
+    page.wait_for_function("() => innerWidth === 1100")
+    page.reload()
+    assert page.evaluate("canvas.place") == pytest.approx(place, abs=0.1)
+    assert page.evaluate("canvas.camera.scale") == pytest.approx(place[2], abs=1e-3)
+    for _ in range(page.locator("#changes li").count()):
+        press(page, "n")
+    assert page.locator("#next").bounding_box()["y"] >= page.locator("nav").bounding_box()["y"]
+
+
+def test_back_keeps_the_theme_of_a_linked_tab_and_the_section_follows_the_reader(visit, report):
+    page = visit(report, "#theme=dark")
+    page.locator(".box.cluster").dblclick()
+    press(page, "t")
+    page.go_back()
+    page.wait_for_url(lambda url: "view=" not in url)
+    assert page.get_attribute("html", "data-theme") == "light"
+    page.click(".card[href='#audit']")
+    assert "section=audit" in page.url
+    page.evaluate("scrollTo(0, 0)")
+    page.wait_for_url(lambda url: "section=" not in url)
+
+
+def test_a_jax_module_opens_for_one_platform(visit, tmp_path):
+    graphpass.draw(Path(__file__).parents[2] / "testdata/jax_images", output=tmp_path / "x.html")
+    page = visit(tmp_path / "x.html", "#node=XlaCallModule")
+    told = page.text_content(".attributes")
+    page.locator(".box.call").dblclick()
+    assert here(page) == "module of XlaCallModule for CPU"
+    ops = page.evaluate(
+        "data.nodes.map((_, n) => nodeOf(n)).filter((n) => n.sheet === canvas.view.sheet)"
+        ".map((n) => n.op).filter((op) => op !== '_Arg')"
+    )
+    assert (ops.count("dot_general"), ops.count("case")) == (1, 0)
+    assert f"{len(ops)} ops for CPU" in told
+    assert all(f"{ops.count(op)} {op}" in told for op in ops)
+
+
+def test_tf1_loops_nest_and_their_switches_do_no_work(visit, tf, tmp_path):
+    def repeated(body, x, name):
+        step = lambda i, x: (i + 1, body(x))  # noqa: E731
+        return tf.compat.v1.while_loop(lambda i, _: i < 3, step, (0, x), name=name)[1]
+
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder("float32", [8, 8], "x")
+            y = repeated(lambda h: repeated(lambda g: g @ x, h, "inner") + 1, x, "outer")
+            tf.identity(y, "y")
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    graphpass.draw(graph.as_graph_def(), outputs=["y"], output=tmp_path / "loop.html")
+    page = visit(tmp_path / "loop.html")
+    assert page.locator(".box:not(.aside)").count() == 3
+    for name in ("outer", "inner"):
+        page.locator(".box", has_text="TF1 loop").dblclick()
+        assert here(page).endswith(name)
+    busy = page.evaluate(
+        "data.nodes.map((_, n) => nodeOf(n)).filter((n) => /work/.test(n.notes)).map((n) => n.op)"
+    )
+    assert "MatMul" in busy
+    assert not {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"} & set(busy)

@@ -54,7 +54,7 @@ def test_a_doubt_or_a_mismatch_is_shown_at_its_node(narrowed):
 
 def test_a_box_names_its_new_precision(narrowed):
     view = diff_picture(narrowed[0], focus=MATMUL).view
-    assert "~ float32 to bfloat16" in next(
+    assert "float32 to bfloat16" in next(
         box.lines for box in view.boxes if "MatMul" in box.lines[0]
     )
 
@@ -66,7 +66,7 @@ def test_a_cluster_behind_length_buckets_is_in_the_overview(sentiment):
     (lines,) = (box.lines for box in view.boxes if box.kind == "cluster")
     assert lines[0] == "TPU cluster, batched"
     moved = [name for name in done.plan.clusters[0].nodes if "length_buckets/" not in name]
-    assert f"> {len(moved)} nodes moved here" in lines
+    assert any(line.endswith(f"> {len(moved)} moved") for line in lines)
 
 
 @pytest.mark.parametrize("buckets", [None, "16,64"])

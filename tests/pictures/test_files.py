@@ -81,7 +81,8 @@ def test_every_format_without_tensorflow_or_dot(sentiment, converted, tmp_path):
     assert done.stderr == b""
     for kind, start in starts.items():
         assert (tmp_path / f"picture.{kind}").read_bytes().startswith(start)
-    assert {"TPU cluster", "> 38 nodes moved here"} <= set(texts(tmp_path / "picture.svg"))
+    assert "TPU cluster" in texts(tmp_path / "picture.svg")
+    assert any(text.endswith("> 38 moved") for text in texts(tmp_path / "picture.svg"))
     graphpass.diff(sentiment, converted, output=tmp_path / "again.html")
     assert (tmp_path / "again.html").read_bytes() == (tmp_path / "picture.html").read_bytes()
 
@@ -129,7 +130,7 @@ def test_one_change_in_a_flat_graph_is_in_the_overview_and_every_node_has_a_view
     after = copied(before)
     after.node[1234].op = "Sub"
     graphpass.diff(before, after, output=tmp_path / "diff.svg")
-    assert "~ op: AddV2 → Sub" in texts(tmp_path / "diff.svg")
+    assert "op: AddV2 → Sub" in texts(tmp_path / "diff.svg")
     graphpass.diff(before, after, output=tmp_path / "diff.html")
     data = page_data(tmp_path / "diff.html")
     assert max(len(view["boxes"]) for view in data["views"]) <= 40

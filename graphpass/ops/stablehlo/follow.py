@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graphpass.ops.batch_rule import EXAMPLES, MixesRows, Unsplittable, has_examples
 from graphpass.ops.cost_rule import NOMINAL_SIZE, nominal
 from graphpass.ops.stablehlo.axes import RULES, Axes, Call
-from graphpass.ops.stablehlo.module import CONTRACTIONS, Block, Instruction, Module, Value
+from graphpass.ops.stablehlo.module import CONTRACTIONS, Block, Instruction, Module, Result
 from graphpass.ops.stablehlo.sizes import Tensor, folded
 from graphpass.ops.symbolic import dims
 from graphpass.ops.symbolic.dims import Dims
@@ -62,7 +62,7 @@ class _Run:
     def refuse(self, predicate: str, kind: type[Unsplittable] = Unsplittable) -> None:
         self.refusal = self.refusal or kind(f"its module {predicate}")
 
-    def argument(self, value: Value, shape: Dims | None) -> Tensor:
+    def argument(self, value: Result, shape: Dims | None) -> Tensor:
         sizes = value.sizes or ()
         pairs = list(zip(sizes, sizes if shape is None else shape, strict=True))
         if any(size is not None and has_examples(dim) for size, dim in pairs):
@@ -78,7 +78,7 @@ class _Run:
             self._define(one.results, self._results(one, [self.known[n] for n in one.operands]))
         return [self.known[number] for number in block.returned]
 
-    def _define(self, values: Sequence[Value], tensors: Sequence[Tensor]) -> None:
+    def _define(self, values: Sequence[Result], tensors: Sequence[Tensor]) -> None:
         for value, tensor in zip(values, tensors, strict=True):
             self.known[value.number] = tensor
 
@@ -174,7 +174,7 @@ class _Run:
         return Tensor(shape, None, a.holds_count or b.holds_count)
 
 
-def _shape(value: Value, axes: Axes, given: Sequence[Tensor]) -> Dims:
+def _shape(value: Result, axes: Axes, given: Sequence[Tensor]) -> Dims:
     def found(axis: int) -> dims.Dim:
         if axes.shape is not None:
             return axes.shape[axis]

@@ -30,7 +30,7 @@ _COLLECTIVE = frozenset(
 )
 
 
-class Value(NamedTuple):
+class Result(NamedTuple):
     """`sizes` is None for what is no ranked tensor, such as a token."""
 
     number: int
@@ -43,13 +43,13 @@ class Instruction(NamedTuple):
 
     op: str
     operands: tuple[int, ...]
-    results: tuple[Value, ...]
+    results: tuple[Result, ...]
     attrs: Mapping[str, Any]
     regions: tuple["Block", ...]
 
 
 class Block(NamedTuple):
-    arguments: tuple[Value, ...]
+    arguments: tuple[Result, ...]
     body: tuple[Instruction, ...]
     returned: tuple[int, ...]
 
@@ -201,5 +201,5 @@ def _instruction(
     return Instruction(op, tuple(operands), _values(results), attrs, blocks)
 
 
-def _values(listed: list[Any]) -> tuple[Value, ...]:
-    return tuple(Value(n, dtype, None if s is None else tuple(s)) for n, dtype, s in listed)
+def _values(listed: list[Any]) -> tuple[Result, ...]:
+    return tuple(Result(n, dtype, None if s is None else tuple(s)) for n, dtype, s in listed)

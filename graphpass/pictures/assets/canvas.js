@@ -33,7 +33,7 @@ function drawBox(box) {
     group.append(shape("text", { class: kind, x: x + width / 2, y: top + 16 * at }, line));
   });
   if (box.evidence) {
-    const across = box.evidence.length * 6.2 + 10;
+    const across = box.evidence.length * 6.7 + 10;
     const left = Math.max(x + width - across - rx, x + width / 2 + 8); // Clear of the arrow that arrives.
     box.badge = { x: left, y: y - 8, width: across, height: 13 };
     group.append(shape("g", { class: `badge ${box.evidence}` },
@@ -75,7 +75,7 @@ function labelArrow(arrow, taken, trails, across) {
   const leftward = arrow.line.getPointAtLength(length).x < arrow.line.getPointAtLength(0).x - 2 !== arrow.joins;
   const points = [0.55, 0.7, 0.35, 0.85, 0.2, 0.45].map((part) => arrow.line.getPointAtLength(length * part));
   const spots = [[arrow.label], arrow.label.split(/(?<=, )(?![^[]*\])/)].flatMap((lines) => {
-    const [width, height] = [Math.max(...lines.map((line) => line.trim().length)) * 6.4, lines.length * 11];
+    const [width, height] = [Math.max(...lines.map((line) => line.trim().length)) * 6.7, lines.length * 12];
     return points.flatMap(({ x, y }) => {
       const sides = leftward ? [x - width - 8, x + 8] : [x + 8, x - width - 8];
       return [...sides, x - width / 2].map((left) => ({ x: left, y: y - height / 2, width, height, lines }));
@@ -87,13 +87,13 @@ function labelArrow(arrow, taken, trails, across) {
   const free = open.find((spot) => within(spot) && clear(spot)) ?? open.find(within) ?? open[0];
   if (free) taken.push(free);
   const { x, y, width, lines } = free ?? spots[0];
-  const rows = lines.map((line, at) => shape("tspan", { x: x + width / 2, y: y + 9 + 11 * at }, line));
+  const rows = lines.map((line, at) => shape("tspan", { x: x + width / 2, y: y + 10 + 12 * at }, line));
   arrow.text = shape("text", { class: free ? "shape" : "shape crowded" }, ...rows);
   return arrow.text;
 }
 
-const READABLE = 0.66;
-const SMALLEST = 0.45;
+// At this scale the smallest text, that on the arrows, has 10 px.
+const READABLE = 0.92;
 
 class Canvas {
   constructor() {
@@ -103,6 +103,7 @@ class Canvas {
     this.element.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     this.element.addEventListener("pointerdown", (event) => this.drag(event));
     this.map = byId("map");
+    new ResizeObserver(() => this.view && (this.place ? this.goTo(this.place) : this.frame())).observe(this.element);
     for (const kind of ["pointerdown", "pointermove"]) this.map.addEventListener(kind, (event) => event.buttons && this.jump(event));
   }
 
@@ -124,26 +125,30 @@ class Canvas {
     const { x, y, width, height } = this.world.getBBox();
     this.bounds = { x, y, width: width + 1, height: height + 1 };
     this.map.setAttribute("viewBox", `${x} ${y} ${width + 1} ${height + 1}`);
-    const small = Math.min(130 / (width + 1), 170 / (height + 1));
+    const small = Math.min(170 / (width + 1), 150 / (height + 1));
     Object.assign(this.map.style, { width: `${width * small + 8}px`, height: `${height * small + 8}px` });
     this.map.firstChild.replaceChildren(...this.boxes.map(({ x, y, width, height, classes }) => shape("rect", { x, y, width, height, class: classes })));
     this.frame();
   }
 
-  // Whole if it can be read so. Else as wide as the window, from its first change on.
+  // Whole if it can be read so. Else from its first change on, or from its top.
   frame() {
+    this.fit(READABLE);
+    const top = this.boxes.toSorted((a, b) => a.y - b.y)[0];
+    const first = this.boxes.find((box) => box.group.classList.contains("lit")) ?? this.boxes.find((box) => /cluster|changed|mixed/.test(box.classes)) ?? top;
+    if (first) this.reach(first);
+    this.place = null;
+  }
+
+  // `place` is the middle of the window and the scale, once the reader has chosen them.
+  goTo([x, y, scale]) {
     const { width, height } = this.element.getBoundingClientRect();
-    const [across, down] = [(width - 24) / this.bounds.width, (height - 24) / this.bounds.height];
-    this.fit(Math.min(across, down) >= READABLE ? 0 : Math.min(0.9, Math.max(across, SMALLEST)));
-    const notable = this.boxes.find((box) => /cluster|changed|mixed/.test(box.classes));
-    if (notable) this.reach(notable);
+    this.look(width / 2 - x * scale, height / 2 - y * scale, scale);
   }
 
   jump(event) {
     const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(this.map.getScreenCTM().inverse());
-    const { width, height } = this.element.getBoundingClientRect();
-    const { scale } = this.camera;
-    this.look(width / 2 - x * scale, height / 2 - y * scale, scale);
+    this.goTo([x, y, this.camera.scale]);
   }
 
   light(numbers) {
@@ -161,6 +166,7 @@ class Canvas {
     this.world.setAttribute("transform", `translate(${x},${y}) scale(${scale})`);
     // The small map shows while part of the view is out of sight.
     const { width, height } = this.element.getBoundingClientRect();
+    this.place = [(width / 2 - x) / scale, (height / 2 - y) / scale, scale];
     const seen = { x: -x / scale, y: -y / scale, width: width / scale, height: height / scale };
     for (const [key, value] of Object.entries(seen)) byId("window").setAttribute(key, value);
     const covers = (at, size) => seen[at] <= this.bounds[at] && seen[at] + seen[size] >= this.bounds[at] + this.bounds[size];
@@ -182,7 +188,8 @@ class Canvas {
       offset + start * scale >= 0 && offset + (start + size) * scale <= room
         ? offset
         : room / 2 - (start + size / 2) * scale;
-    this.look(moved(x, box.x, box.width, width), moved(y, box.y, box.height, height), scale);
+    const [across, down] = [moved(x, box.x, box.width, width), moved(y, box.y, box.height, height)];
+    if (across !== x || down !== y) this.look(across, down, scale);
   }
 
   pan(across, down) {

@@ -106,6 +106,16 @@ function showSection(name) {
   else scrollTo(0, 0);
 }
 
+// The section that is being read: the one asked for while it is in sight, or else the uppermost.
+function sectionInSight() {
+  if (canvas.element.getBoundingClientRect().bottom > innerHeight / 2 && scrollY + innerHeight < document.body.scrollHeight - 1) return "";
+  const seen = [...document.querySelectorAll(".sections > section")].filter((each) => {
+    const { top, bottom } = each.getBoundingClientRect();
+    return bottom > 40 && top < innerHeight && scrollY > 0;
+  });
+  return (seen.find((each) => each.id === state.section) ?? seen[0])?.id ?? "";
+}
+
 function sheetEntry(sheet) {
   const kind = { "+": "added", "-": "removed", "~": "changed" }[sheet.mark];
   return entry(sheet.title, [`${sheet.nodes.toLocaleString("en")} nodes`], () => openView(sheet.view), kind, sheet.mark);
@@ -165,7 +175,7 @@ addEventListener("keydown", (event) => {
     walkResults(event.key === "ArrowDown" ? 1 : -1);
   } else if (event.target === byId("search")) {
     if (event.key === "Escape") search("");
-    else if (event.key === "Enter" && searching) byId("found").querySelector("li button")?.click();
+    else if (event.key === "Enter" && searching && byId("found").querySelector("li")) byId("found").querySelector("li button").click();
     else return;
     canvas.element.focus({ preventScroll: true });
   } else {
@@ -195,7 +205,6 @@ for (const card of document.querySelectorAll(".card")) {
   });
 }
 canvas.element.addEventListener("click", (event) => event.target === canvas.element && !canvas.dragged && deselect());
-addEventListener("resize", () => canvas.frame());
 
 data.steps.forEach((each, at) => stepList.append(entry(each.title, each.lines, () => step(at), each.kind, each.mark)));
 for (const part of document.querySelectorAll("#changes, #legend, .stepping")) part.hidden = !data.steps.length;

@@ -14,9 +14,9 @@ function element(name, className, ...children) {
 const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr", "")]);
 
 function nodeOf(number) {
-  const [name, op, status, sheet, view, host, inputs, attrs, changes, notes, runs, types, labels, work] = data.nodes[number];
+  const [name, op, status, sheet, view, host, inputs, attrs, changes, notes, runs, types, labels, work, outputs, prefix, oldName] = data.nodes[number];
   return {
-    name, sheet, view, host, inputs, work,
+    name, sheet, view, host, inputs, work, outputs: shared(outputs), prefix: shared(prefix), oldName: shared(oldName),
     op: shared(op), status: shared(status), attrs: shared(attrs),
     changes: shared(changes), notes: shared(notes), runs: shared(runs), types: shared(types), labels: shared(labels),
   };
@@ -29,9 +29,9 @@ function entry(title, lines, action, kind, mark) {
   return element("li", "", button);
 }
 
-function nodeEntry(number, reveal, more = "") {
+function nodeEntry(number, reveal, more = "", port = "") {
   const node = nodeOf(number);
-  return entry(node.name, [node.op + more], () => reveal(number), node.status, MARKS[node.status]);
+  return entry(node.name + port, [node.op + more], () => reveal(number), node.status, MARKS[node.status]);
 }
 
 function listing(title, values, make) {
@@ -44,7 +44,7 @@ function listing(title, values, make) {
     const last = entry(`and ${left.toLocaleString("en")} more`, [], () => {
       last.remove();
       more(start + MOST_LISTED);
-      list.children[start + MOST_LISTED].firstChild.focus();
+      list.children[start + MOST_LISTED].querySelector("button").focus();
     });
     list.append(last);
   };
@@ -81,14 +81,19 @@ function nodeDetails(number, reveal, open) {
   const mark = MARKS[node.status];
   const sheetEntry = (sheet) => entry(data.sheets[sheet].title, [], () => open(data.sheets[sheet].view));
   const folded = node.host === number ? [] : [`It is drawn as part of ${nodeOf(node.host).name}.`];
+  const renamed = node.oldName ? [`It was named ${node.oldName}. Nodes are paired by what they compute, so a new name alone is no change.`] : [];
+  const inputEntry = ([at, input]) => {
+    const [type, port] = node.types[at];
+    return input < 0 ? nodeEntry(~input, reveal, ", control edge") : nodeEntry(input, reveal, type && `, ${type}`, `:${port}`);
+  };
   return [
     element("h2", "", ...breakable(node.name)),
     element("p", "", `${node.op} `, mark ? element("span", `key ${node.status}`, `${mark} ${node.status}`) : ""),
-    ...[`In ${data.sheets[node.sheet].title}.`, ...node.notes, ...folded].map((note) => element("p", "", note)),
+    ...[`In ${data.sheets[node.sheet].title}.`, ...node.notes, ...renamed, ...folded].map((note) => element("p", "", note)),
     ...differences(node.changes),
     ...listing("Runs", node.runs, sheetEntry),
-    ...listing("Inputs", [...node.inputs.entries()], ([at, input]) =>
-      input < 0 ? nodeEntry(~input, reveal, ", control edge") : nodeEntry(input, reveal, node.types[at] && `, ${node.types[at]}`)),
+    ...listing("Inputs", [...node.inputs.entries()], inputEntry),
+    ...listing("Outputs", [...node.outputs.entries()], ([port, type]) => tensorEntry(node, type, port)),
     ...attributes(node.attrs),
     ...listing("Used by", users.get(number) ?? [], (user) => nodeEntry(user, reveal)),
   ];

@@ -2,29 +2,39 @@
 
 const MINOR_OPS = ["_Arg", "Const", "VarHandleOp", "ReadVariableOp"];
 
-// Every word must occur in the name, the op or a label. A word such as host:string is a label.
+const PRECISIONS = ["bfloat16", "float16", "float32", "float64"];
+
+// Every word must occur in the name, the op or a label. A word such as host:string is a label, and
+// a precision stands for the nodes that compute in it. A tensor's name finds its node.
 function matches(query) {
-  const whole = query.toLowerCase();
-  const words = whole.split(/\s+/).filter(Boolean);
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean)
+    .map((word) => (PRECISIONS.includes(word) ? `precision:${word}` : word.replace(/(?<=.):\d+$/, "")));
+  const whole = words.join(" ");
   const shown = new Set(data.views[0].boxes.map((box) => data.views[box[7]]?.sheet)).add(data.views[0].sheet);
   const found = [];
   data.nodes.forEach((_, number) => {
     const node = nodeOf(number);
     const [name, op] = [node.name.toLowerCase(), node.op.toLowerCase()];
-    const text = `${name} ${op} ${node.labels.join(" ")}`;
-    const fits = (word) => (/^(host|evidence):./.test(word) ? node.labels.includes(word) : text.includes(word));
+    const labels = node.labels.map((label) => label.toLowerCase());
+    const values = labels.filter((label) => !label.startsWith("precision:")).map((label) => label.replace(/^\w+:/, ""));
+    const text = `${node.prefix ?? ""}${name} ${op} ${node.oldName} ${values.join(" ")}`.toLowerCase();
+    const ends = (word) => word.endsWith(`/${name}`) && name.includes("/");
+    const fits = (word) => (/^(host|evidence|precision|key|cluster):./.test(word) ? labels.includes(word) : text.includes(word) || ends(word));
     if (!words.every(fits)) return;
     const minor = node.host !== number || MINOR_OPS.includes(node.op);
     const named = words.some((word) => word === op || name.split("/").includes(word));
+    const exact = name === whole || ends(whole) || labels.includes(`key:${whole}`);
+    const idle = node.work < 0 && node.status !== "removed";
     // The first test that two nodes differ in decides which comes first.
-    found.push({ number, rank: [minor, name !== whole, !shown.has(node.sheet), !named, -node.work, node.status === "same"] });
+    found.push({ number, exact, named, rank: [idle, minor, !exact, !shown.has(node.sheet), !named, -node.work, node.status === "same"] });
   });
   found.sort((a, b) => a.rank.map((value, at) => value - b.rank[at]).find(Boolean) ?? 0);
   // A folded node leads only when it is asked for by its whole name, which no other node has.
-  const exact = found.findIndex(({ rank }) => !rank[1]);
-  if (exact > 0 && found[0].rank[3]) found.unshift(...found.splice(exact, 1));
+  const exact = found.findIndex((each) => each.exact && !each.rank[0]);
+  if (exact > 0 && !found[0].named) found.unshift(...found.splice(exact, 1));
   const sheets = data.sheets.filter((sheet) => words.every((word) => sheet.title.toLowerCase().includes(word)));
-  return [...sheets, ...found.map(({ number }) => number)];
+  const [served, idle] = [true, false].map((wanted) => sheets.filter((sheet) => sheet.served === wanted));
+  return [...served, ...found.map(({ number }) => number), ...idle];
 }
 
 function search(text = byId("search").value) {
