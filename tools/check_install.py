@@ -27,6 +27,13 @@ def main() -> None:
         for source in (*folder.glob("*.whl"), f"git+{ROOT.as_uri()}"):
             run(scripts / "pip", "install", "--quiet", source)
             run(scripts / "graphpass", "convert", "sentiment", "-o", "out", "--force")
+            said = subprocess.run(
+                [scripts / "graphpass", "plan", ROOT / "testdata" / "jax_images"],
+                capture_output=True,
+                text=True,
+            )
+            if "graphpass[jax]" not in said.stderr:
+                sys.exit(f"a JAX model should have asked for the extra, and gave: {said.stderr}")
             run(scripts / "pip", "uninstall", "--quiet", "--yes", "graphpass")
             print(f"installed from {source}: converted and verified")
 

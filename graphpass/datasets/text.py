@@ -1,8 +1,6 @@
 """Text files, read a line at a time."""
 
-import codecs
 import gzip
-import json
 from collections.abc import Iterator
 from io import TextIOWrapper
 from pathlib import Path
@@ -10,18 +8,11 @@ from typing import IO, cast
 
 from graphpass.datasets.rows import Row, in_batches
 from graphpass.datasets.wanted import Batch, DataError, MisfitError, Wanted
+from graphpass.io.text import NOT_TEXT, encoding_of
 from graphpass.wording import printable
 
 _GZIP = b"\x1f\x8b\x08"
-_AS_WINDOWS = "graphpass-windows-1252"
-
-
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    bad = cast(UnicodeDecodeError, error)
-    return bad.object[bad.start : bad.end].decode("cp1252", "replace"), bad.end
-
-
-codecs.register_error(_AS_WINDOWS, _as_windows)
+_START_BYTES = 2**20
 
 
 def opened(path: Path) -> IO[bytes]:
@@ -32,14 +23,17 @@ def opened(path: Path) -> IO[bytes]:
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    """Each with its end. As for every text file, what is not Unicode is Windows-1252."""
-    with opened(path) as file:
-        encoding = json.detect_encoding(file.read(4))
-        file.seek(0)
-        for line in TextIOWrapper(file, encoding, _AS_WINDOWS):
-            if "\0" in line:
-                raise DataError("is not text; give it the suffix of its format")
-            yield line.removesuffix("\x1a")
+    """Each with its end."""
+    try:
+        with opened(path) as file:
+            encoding = encoding_of(file.read(_START_BYTES))
+            file.seek(0)
+            for line in TextIOWrapper(file, encoding):
+                if "\0" in line:
+                    raise DataError("is not text; give it the suffix of its format")
+                yield line.removesuffix("\x1a")
+    except UnicodeError as error:
+        raise DataError(f"{NOT_TEXT}, or give it the suffix of its format") from error
 
 
 def text_batches(path: Path, wanted: Wanted) -> Iterator[Batch]:

@@ -27,8 +27,9 @@ def read_message(path: Path, message_class: Any) -> Message:
         raise OptionError(f"cannot read {label}: {error.strerror}; pass a {name} file") from error
     cause = ""
     if len(content) <= _MAX_BYTES:
-        text = decoded(content)
+        text = "\0"
         try:
+            text = decoded(content)
             proto = text_format.Parse(text, message_class())
         except (text_format.ParseError, ValueError) as error:
             proto = message_class()

@@ -1,17 +1,22 @@
 """Small text files, as editors and shells really save them."""
 
-import json
 from pathlib import Path
 
 from graphpass.errors import OptionError
 from graphpass.wording import printable
 
+NOT_TEXT = "is not text in UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8"
 _MAX_BYTES = 2**28
+_WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_ENCODINGS = ["utf-8", "utf-8-sig", *_WIDE, "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a mark, and any line ends. Raises `OptionError`."""
-    return decoded(read_small(path))
+    """With plain line ends. Raises `OptionError`."""
+    try:
+        return decoded(read_small(path))
+    except UnicodeError as error:
+        raise OptionError(f"{printable(path)} {NOT_TEXT}") from error
 
 
 def read_small(path: Path) -> bytes:
@@ -27,12 +32,19 @@ def read_small(path: Path) -> bytes:
     return content
 
 
-def decoded(content: bytes) -> str:
-    """What is not Unicode is Windows-1252. A statistical detector would misread short files."""
-    from bs4.dammit import UnicodeDammit
+def encoding_of(start: bytes) -> str:
+    """That of a file which starts so. Raises `UnicodeError`."""
+    import chardet
 
-    found = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
-    return with_plain_line_ends(found.unicode_markup or "")
+    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=len(start) + 1)
+    if found["encoding"] is None:
+        raise UnicodeError
+    return found["encoding"]
+
+
+def decoded(content: bytes) -> str:
+    """Raises `UnicodeError`."""
+    return with_plain_line_ends(content.decode(encoding_of(content)))
 
 
 def with_plain_line_ends(text: str) -> str:

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphpass.errors import GraphpassError
 from graphpass.ir import Node
 from graphpass.ir.attrs import Shape
 
@@ -157,7 +158,10 @@ def _read(content: bytes) -> Module:
     if not content.startswith(MAGIC):
         return Module({}, problem="it is not StableHLO bytecode; export the model again")
     if importlib.util.find_spec("jaxlib") is None:
-        return Module({}, problem="jaxlib is missing; `pip install jaxlib`")
+        raise GraphpassError(
+            "the model holds a JAX module, and reading that needs the extra jax; "
+            "run `pip install 'graphpass[jax]'`"
+        )
     import subprocess
 
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]

@@ -1,6 +1,7 @@
 """Building the simulated TPU host in the user's cache folder. Nothing else downloads anything."""
 
 import hashlib
+import importlib.util
 import os
 import platform
 import shlex
@@ -111,6 +112,11 @@ def _compiler() -> list[str]:
 def _fetch_runtime(scratch: Path, folder: Path, progress: Callable[[str], None]) -> None:
     if shutil.disk_usage(scratch).free < _FREE_BYTES:
         raise OSError(f"it needs {_FREE_BYTES / 1e9:g} GB of free space")
+    if importlib.util.find_spec("pip") is None:
+        raise GraphpassError(
+            "downloading the simulated TPU host needs the extra rehearse; install "
+            "'graphpass[rehearse]' as you installed graphpass"
+        )
     progress(f"downloading {_WHEEL}")
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-cache-dir"]
     _run([*pip, *_WHEEL_TAGS, "--dest", scratch, _WHEEL], f"pip could not download {_WHEEL}")
