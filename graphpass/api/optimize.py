@@ -47,6 +47,7 @@ _WORSE = {
     "memory": "takes more memory",
 }
 _RATIOS = ("size", "load", "first", "ready", "latency", "memory")
+_ALONE = "the latency is that of a request alone; a batching queue pays only under load"
 _MOST_RETRIES = 6
 _ORIGINAL = Recipe("original", ())
 
@@ -382,7 +383,7 @@ class _Search:
             model, told = converted(
                 model, ConvertOptions("cpu", checks.selection, batching=self.batching)
             )
-            notes += told
+            notes += [*told, _ALONE]
         if self.warmup:
             self.pipeline.say("making the warm-up requests")
             sizes = self.batching.sizes if self.batching else checks.test_batches or (1,)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from graphpass.analysis.cost import Costs, only_copies
@@ -35,7 +35,7 @@ _CALL = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|then|else|branch\d+")
 # Scopes that TensorFlow's own functions open inside a layer.
 _WITHIN = re.compile(
     r"(batchnorm|moments|Tensordot|Gelu|einsum|embedding_lookup|convolution|Conv[123]D|MatMul"
-    r"|l2_normalize|Assert|while|String[A-Z]\w+|Ragged[A-Z]\w+|\w+_Lookup)(_\d+)?"
+    r"|l2_normalize|Assert|while|TensorArray\w+|String[A-Z]\w+|Ragged[A-Z]\w+|\w+_Lookup)(_\d+)?"
 )
 _DEEPEST = 16
 _NEAREST = 48
@@ -58,7 +58,7 @@ def typical_steps(requests: Sequence[Sequence[Sequence[Any]]]) -> dict[str, Step
     for request in requests:
         found = {}
         for name, op, seconds, size, shape in request:
-            if name.startswith(("_", "Func/")) or "/Func/" in name:
+            if name.startswith(("_", "Func/")) or "/Func/" in name or op in ("_Arg", "_Retval"):
                 # The session's own plumbing.
                 continue
             path = _INSERTED.sub("", name)
@@ -78,7 +78,7 @@ class Account:
     meta: MetaGraph
     entry: Entry
     feed: Feed
-    observed: Mapping[str, Step]
+    traced: Mapping[str, Step]
     _open: set[str] = field(default_factory=set)
 
     @cached_property
@@ -88,6 +88,29 @@ class Account:
         run = top.run_by(signature)
         graph = inline_calls(self.meta, top, lambda call: call.name in run, ends).graph
         return only(graph, graph.run_by(signature) | {ref.node for ref in signature.fed})
+
+    @cached_property
+    def observed(self) -> dict[str, Step]:
+        """A call that the session does not inline, as Keras's LSTM is, reports its ops by their
+        bare names. Those take its place, and calls that share a name share its time."""
+        known, found = self.graph.nodes, dict(self.traced)
+        calls = [p for p, step in found.items() if _CALL.fullmatch(step.op) and p not in known]
+        for path, step in self.traced.items() if calls else ():
+            heads = [*accumulate(path.split("/"), "{}/{}".format)]
+            owners = [call for call in calls if any(f"{call}/{one}" in known for one in heads)]
+            if not owners or any(one in known for one in heads):
+                continue
+            total = sum(self.traced[call].seconds for call in owners) or 1
+            del found[path]
+            for call in owners:
+                found.pop(call, None)
+                seconds = step.seconds * self.traced[call].seconds / total
+                runs = max(step.runs // len(owners), 1)
+                shape = step.shape if len(owners) == 1 else None
+                found[f"{call}/{path}"] = Step(step.op, seconds, step.size, runs, shape)
+            if len(owners) > 1 and step.runs > len(owners):
+                self._open.update(owners)
+        return found
 
     @cached_property
     def nodes(self) -> dict[str, tuple[Graph, Node, Shapes, int]]:

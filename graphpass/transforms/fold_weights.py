@@ -45,7 +45,7 @@ def fold_weights(context: PassContext) -> Outcome:
             "-p fold-batch-norms`, or put `-p to-saved-model` first"
         )
     model, count = _with_useful_ones_frozen(context, flat_of(context))
-    done, notes = [f"read {counted(count, 'variable')} as constants"] * bool(count), list[str]()
+    done, notes = [f"froze {counted(count, 'variable')}"] * bool(count), list[str]()
     # What only loading runs is left as it is.
     served = replace(context, is_narrowed=True)
     for step in _STEPS:

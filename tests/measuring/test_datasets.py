@@ -103,6 +103,7 @@ def test_a_vector_is_one_cell_or_all_columns(text, tmp_path):
     assert read(saved(tmp_path, "a.csv", text), VECTORS) == {"x": [[1, 2], [3, 4]]}
 
 
+@pytest.mark.long
 def test_arrays_are_read_in_memory_that_does_not_grow(tmp_path):
     x = np.arange(2**19, dtype=np.float32).reshape(-1, 2)
     np.save(tmp_path / "x.npy", x)

@@ -158,6 +158,23 @@ def test_a_profile_counts_each_trip_of_a_loop_and_only_the_branch_taken(tf, tmp_
     assert (found.multiply_adds, found.parameters, found.notes) == (6 * 64, 64, ())
 
 
+def test_a_profile_looks_into_a_call_that_is_not_inlined(tf, tmp_path):
+    w = tf.Variable(weights(8, 8))
+
+    @tf.function(experimental_attributes={"api_implements": "cell"})
+    def cell(x, w):
+        return tf.while_loop(lambda i, _: i < 5, lambda i, h: (i + 1, tf.tanh(h @ w)), (0, x))[1]
+
+    def serve(x):
+        with tf.name_scope("rnn"):
+            return {"y": cell(x, w.read_value())}
+
+    path = save_module(tf, tmp_path / "m", [w], f=(serve, tf.TensorSpec([None, 8], name="x")))
+    found = graphpass.profile(path)
+    assert (found.multiply_adds, found.notes) == (5 * 64, ())
+    assert [layer.name for layer in found.layers] == ["rnn"]
+
+
 def test_a_page_and_a_plan_give_a_layer_one_share(tf, tmp_path):
     small, large = tf.Variable(weights(64, 64)), tf.Variable(weights(64, 256))
 

@@ -32,7 +32,9 @@ def test_folds_go_into_the_checkpoint_and_checks_stay(tf, normed, tmp_path):
     assert not graphpass.transform(done.output, passes="fold-weights").passes[0].changed
 
 
-@pytest.mark.parametrize(("form", "share"), [("float16", 2e-3), ("int8", 3e-2)])
+@pytest.mark.parametrize(
+    ("form", "share"), [pytest.param("float16", 2e-3, marks=pytest.mark.long), ("int8", 3e-2)]
+)
 def test_narrow_weights_are_close_and_one_wrong_element_is_not(tf, normed, tmp_path, form, share):
     passes = ["fold-weights", f"narrow-weights(to={form})"]
     done = graphpass.transform(normed, passes=passes, output=tmp_path / "out")
@@ -155,6 +157,7 @@ def test_duplicates_merge_unless_they_are_random_or_fed(tf):
     assert (ops.count("Tanh"), ops.count("RandomStandardNormal")) == (2, 2)
 
 
+@pytest.mark.long
 def test_xla_gets_the_products_and_leaves_the_checks(tf, normed, tmp_path):
     done = graphpass.transform(normed, passes="compile-xla", output=tmp_path / "out")
     compiled = done.model.metagraph().functions["compiled"]
