@@ -167,7 +167,7 @@ class Pipeline:
             return
         steps.begin(f"writing {self.options.output}")
         with staged(model, self.options.output, force=self.options.force, early=self.early) as path:
-            yield lambda: read_model(path)
+            yield lambda: read_model(path, like=model)
 
 
 @contextlib.contextmanager

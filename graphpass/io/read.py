@@ -34,16 +34,16 @@ _log = logging.getLogger(__name__)
 ExportKeras: TypeAlias = Callable[[Path, str], Path]
 
 
-def read_model(source: Any, export: ExportKeras | None = None) -> Model:
+def read_model(source: Any, export: ExportKeras | None = None, like: Model | None = None) -> Model:
     """The model at a path, or in one of TensorFlow's own messages. A Model passes through.
 
-    The graph is not validated, so that a broken one can be examined.
+    The graph is not validated, so that a broken one can be examined. `like` is for `decode_model`.
     """
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
         try:
-            return _read_path(Path(source), export)
+            return _read_path(Path(source), export, like)
         except OSError as error:
             where = printable(error.filename or source)
             raise ModelError(f"{where} cannot be read: {error.strerror}; check the path") from error
@@ -56,18 +56,18 @@ def read_model(source: Any, export: ExportKeras | None = None) -> Model:
     )
 
 
-def _read_path(given: Path, export: ExportKeras | None) -> Model:
+def _read_path(given: Path, export: ExportKeras | None, like: Model | None) -> Model:
     if not given.exists():
         if Path(f"{given}.meta").is_file():
-            return _read_path(Path(f"{given}.meta"), export)
+            return _read_path(Path(f"{given}.meta"), export, like)
         if Path(f"{given}.index").is_file():
             raise ModelError(f"{printable(given)} is {BARE_CHECKPOINT}")
         raise ModelError(f"{printable(given)} does not exist; check the path")
     folder = _unpacked(given) if given.is_file() and not _keras_suffix(given) else None
     if folder is None:
-        return _read_place(given, given, export)
+        return _read_place(given, given, export, like)
     try:
-        return _read_place(given, _inside(folder), export)
+        return _read_place(given, _inside(folder), export, like)
     except ModelError as error:
         raise ModelError(str(error).replace(str(folder), printable(given))) from error
 
@@ -131,7 +131,7 @@ def _keras_suffix(path: Path) -> str | None:
     return ".h5" if start.startswith(b"\x89HDF") else None
 
 
-def _read_place(given: Path, place: Path, export: ExportKeras | None) -> Model:
+def _read_place(given: Path, place: Path, export: ExportKeras | None, like: Model | None) -> Model:
     if (suffix := _keras_suffix(place)) is not None:
         if export is None:
             raise ModelError(f"{printable(place)} is a Keras model; pass it to graphpass.load")
@@ -157,7 +157,7 @@ def _read_place(given: Path, place: Path, export: ExportKeras | None) -> Model:
     else:
         files = Files(given, path)
     files = files if place == given else replace(files, packed=given.absolute())
-    model = decode_model(proto, text=text, files=files)
+    model = decode_model(proto, text=text, files=files, like=like)
     return replace(model, files=replace(files, readers=readers_of(_guards(model, given))))
 
 

@@ -26,7 +26,7 @@ class BorrowedAttrs(dict[str, Message]):
         # A proto map's own order changes from one process to the next.
         for key in sorted(given):
             self[key] = given[key]
-        self.extra, self.decoded = extra, dict[str, Any]()
+        self.extra, self.decoded = extra, dict[object, Any]()
         self._last_update: tuple[object, BorrowedAttrs] | None = None
         self._functions: tuple[str, ...] | None = None
 

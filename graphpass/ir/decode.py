@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from sys import intern
+from types import MappingProxyType
 
 from graphpass.errors import ModelError
 from graphpass.ir.attrs import BorrowedAttrs, encode_attr
@@ -22,18 +23,26 @@ _new_ref = tuple.__new__
 _MAX_SHARED_BYTES = 4096
 
 
-def decode_model(proto: Message, *, text: bool = False, files: Files | None = None) -> Model:
-    """The model in a GraphDef, MetaGraphDef or SavedModel message of our own pool."""
-    files = files or Files()
+def decode_model(
+    proto: Message, *, text: bool = False, files: Files | None = None, like: Model | None = None
+) -> Model:
+    """The model in a GraphDef, MetaGraphDef or SavedModel message of our own pool.
+
+    A function that is byte for byte one of `like` is not decoded, nor analysed, a second time.
+    """
+    files, known = files or Files(), like.metagraphs[0].functions if like else {}
     if proto.DESCRIPTOR.name == "SavedModel":
-        metas = tuple(decode_metagraph(meta, meta.graph_def) for meta in proto.meta_graphs)
+        metas = tuple(decode_metagraph(meta, meta.graph_def, known) for meta in proto.meta_graphs)
         return Model("savedmodel", metas, text, files, proto)
     if proto.DESCRIPTOR.name == "MetaGraphDef":
-        return Model("metagraph", (decode_metagraph(proto, proto.graph_def),), text, files, proto)
-    return Model("graphdef", (decode_metagraph(MetaGraphDef(), proto),), text, files, proto)
+        meta = decode_metagraph(proto, proto.graph_def, known)
+        return Model("metagraph", (meta,), text, files, proto)
+    return Model("graphdef", (decode_metagraph(MetaGraphDef(), proto, known),), text, files, proto)
 
 
-def decode_metagraph(proto: Message, graph_def: Message) -> MetaGraph:
+def decode_metagraph(
+    proto: Message, graph_def: Message, known: Mapping[str, Graph] = MappingProxyType({})
+) -> MetaGraph:
     library = {function.signature.name: function for function in graph_def.library.function}
     stripped = {op.name: op for op in proto.meta_info_def.stripped_op_list.op}
 
@@ -44,10 +53,18 @@ def decode_metagraph(proto: Message, graph_def: Message) -> MetaGraph:
         # The runtime goes by its own definition, which knows defaults added since the export.
         return op_spec(op) or (spec_of(stripped[op]) if op in stripped else None)
 
+    def function_of(name: str, function: Message) -> Graph:
+        old = known.get(name)
+        if old is None or old.edited or old.source is None:
+            return _function(function, reader)
+        is_stock = all(op not in library and op not in known and op_spec(op) for op in old.ops)
+        was, now = (one.SerializeToString(deterministic=True) for one in (old.source, function))
+        return old if is_stock and was == now else _function(function, reader)
+
     reader = _Reader(specs)
     by_name, duplicates = _by_name([reader.node(node, _graph_ref) for node in graph_def.node])
     graph = _as_read(Graph("", by_name, duplicates=duplicates, source=graph_def))
-    functions = {name: _function(function, reader) for name, function in library.items()}
+    functions = {name: function_of(name, function) for name, function in library.items()}
     return MetaGraph(graph, functions, tuple(proto.meta_info_def.tags), proto, graph_def)
 
 
@@ -134,7 +151,10 @@ class _Reader:
         inputs, controls = _edges(proto, resolve) if resolve else ((), ())
         origin = origin_of(proto)
         key = None
-        if op != "Const" and len(content := proto.SerializeToString()) <= _MAX_SHARED_BYTES:
+        if (
+            _may_be_small(op, proto)
+            and len(content := proto.SerializeToString()) <= _MAX_SHARED_BYTES
+        ):
             key = (op, *RawNode.FromString(content).attr[:])
             if (first := self._first.get(key)) is not None:
                 return first.alike(name, inputs, controls, device, origin, proto)
@@ -145,6 +165,12 @@ class _Reader:
             if key is not None and node.types:
                 self._first[key] = node
         return node
+
+
+def _may_be_small(op: str, proto: Message) -> bool:
+    """Serialising a matrix of weights only to find it large would cost as much as reading it."""
+    value = proto.attr.get("value") if op == "Const" else None
+    return value is None or len(value.tensor.tensor_shape.dim) < 2
 
 
 def origin_of(proto: Message) -> Origin | None:

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 from graphpass.errors import ModelError
 from graphpass.ir.graph import Graph
 from graphpass.ir.metagraph import MetaGraph
-from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.ir.tensors import constant_bytes
 from graphpass.wording import printable
 
 MAX_CALL_DEPTH = 200
@@ -51,8 +51,7 @@ def _tensors_in(label: str, graph: Graph, room: int) -> int:
                 f"{label}: with node {printable(node.name)} it declares more than the limit "
                 f"of {MAX_TENSORS:,} inputs and outputs; export the model again"
             )
-        tensor = None if node.inputs else constant_tensor(node)
-        if tensor is not None and tensor_bytes(tensor) > MAX_CONSTANT_BYTES:
+        if not node.inputs and constant_bytes(node) > MAX_CONSTANT_BYTES:
             raise ModelError(
                 f"{label}: constant {printable(node.name)} declares more than the limit of "
                 f"{MAX_CONSTANT_BYTES >> 30} GiB; export the model with it in a variable"

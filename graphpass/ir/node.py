@@ -1,8 +1,8 @@
 """Nodes, and the references that join them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from graphpass.errors import ModelError
 from graphpass.ir.attrs import BorrowedAttrs, decode_attr, encode_attr, function_names
@@ -13,6 +13,7 @@ from graphpass.schema.ops import OpSpec, op_spec
 from graphpass.wording import printable
 
 # A function's argument is a node with this op, whose name is listed in `Graph.args`.
+_T = TypeVar("_T")
 ARG = "_Arg"
 
 
@@ -78,6 +79,15 @@ class Node:
         if name not in attrs.decoded:
             attrs.decoded[name] = decode_attr(attrs[name])
         return attrs.decoded[name]
+
+    def derived(self, rule: Callable[["Node"], _T]) -> _T:
+        """What `rule` makes of the attributes alone. Nodes that are alike work it out once."""
+        if type(attrs := self.attrs) is not BorrowedAttrs:
+            return rule(self)
+        if rule not in attrs.decoded:
+            attrs.decoded[rule] = rule(self)
+        found: _T = attrs.decoded[rule]
+        return found
 
     def predecessors(self) -> tuple[str, ...]:
         """The names behind the data inputs, then the control inputs; a name may repeat."""

@@ -11,6 +11,7 @@ from graphpass.ir.node import Node, make_node
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message, TensorProto
 
+CONSTANT_OPS = ("Const", "HostConst")
 # For each dtype: the repeated field that may hold its values, and its struct code.
 _LAYOUTS = {
     dtypes.FLOAT32: ("float_val", "f"),
@@ -32,7 +33,7 @@ _LAYOUTS = {
 
 def constant_tensor(node: Node) -> Message | None:
     """The TensorProto of a Const node, else None."""
-    value = node.attrs.get("value") if node.op in ("Const", "HostConst") else None
+    value = node.attrs.get("value") if node.op in CONSTANT_OPS else None
     return value.tensor if value is not None and value.HasField("tensor") else None
 
 
@@ -43,6 +44,16 @@ def tensor_shape(tensor: Message) -> tuple[int, ...]:
 def tensor_bytes(tensor: Message) -> int:
     """The size of a tensor in memory, counting one byte for each string."""
     return math.prod(tensor_shape(tensor)) * dtypes.size(tensor.dtype)
+
+
+def constant_bytes(node: Node) -> int:
+    """`tensor_bytes` of a Const node; 0 for any other node."""
+    return node.derived(_value_bytes) if node.op in CONSTANT_OPS else 0
+
+
+def _value_bytes(node: Node) -> int:
+    tensor = constant_tensor(node)
+    return 0 if tensor is None else tensor_bytes(tensor)
 
 
 def tensor_values(tensor: Message, most: int = 64) -> tuple[Any, ...] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from graphpass.errors import ModelError
 from graphpass.ir.graph import Graph
@@ -26,6 +27,9 @@ class Fault(NamedTuple):
         return f"node {printable(self.node)}{where} {printable(self.cause)}"
 
 
+_found: WeakKeyDictionary[Graph, tuple[Fault, ...]] = WeakKeyDictionary()
+
+
 def require_valid(model: Model) -> None:
     """Raise ModelError for a duplicate name, a dangling input or an illegal cycle.
 
@@ -40,7 +44,14 @@ def require_valid(model: Model) -> None:
                 raise ModelError(f"{model.label}: {fault}; export the model again")
 
 
-def wiring_faults(graph: Graph) -> Iterator[Fault]:
+def wiring_faults(graph: Graph) -> tuple[Fault, ...]:
+    """A rewrite shares most of its graphs with the original, and each is looked through once."""
+    if graph not in _found:
+        _found[graph] = tuple(_wiring_faults(graph))
+    return _found[graph]
+
+
+def _wiring_faults(graph: Graph) -> Iterator[Fault]:
     for node in graph.duplicates:
         yield Fault("duplicate", graph.name, node.name, "has the same name as another node")
     for node in () if graph.is_orderly else graph.nodes.values():

@@ -40,6 +40,8 @@ def with_loops_freed(
         for name, reason in placement.host.items()
         if (body := placement.site.graph.nodes[name].attr("body")) in bodies
     }
+    if set(placed).issuperset((*bodies, *indexing)) and set(bodies).issuperset(indexing):
+        return freed, causes
     bodies = [body for body in bodies if body in placed]
     asserted = with_ranges_asserted(meta, [body for body in indexing if body in bodies])
     return with_checks_carried(asserted, bodies), causes

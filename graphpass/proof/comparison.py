@@ -6,7 +6,6 @@ from itertools import islice
 
 from graphpass.analysis.flow import nodes_behind
 from graphpass.io.tensor_data import tensor_keys
-from graphpass.ir.tensors import constant_tensor
 from graphpass.proof import differences as checks
 from graphpass.proof.alignment import Alignment, is_operand
 from graphpass.proof.constants import Constants, Evaluate, Known, agree
@@ -90,6 +89,6 @@ def _stored(program: Program) -> dict[int, Place | None]:
     for graph, node in nodes_behind(
         meta, [*served, *meta.init_nodes] if served else meta.graph.nodes
     ):
-        if (tensor := constant_tensor(node)) is not None:
-            found[program.contents.constant(tensor)] = Place(graph.name, node.name, node.op)
+        if (term := program.contents.constant(node)) is not None:
+            found[term] = Place(graph.name, node.name, node.op)
     return found

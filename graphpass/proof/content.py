@@ -7,7 +7,8 @@ import numpy as np
 
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.tensor_data import Array, constant_elements, entry_shape, read_tensor
-from graphpass.ir.tensors import tensor_shape
+from graphpass.ir import Node
+from graphpass.ir.tensors import CONSTANT_OPS, constant_tensor, tensor_shape
 from graphpass.proof.terms import Small, Terms
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
@@ -24,9 +25,20 @@ class Contents:
         self._terms = terms
         self._alike: dict[object, list[tuple[Array, int]]] = {}
         self._stored: dict[tuple[str, str], int] = {}
+        # A node's kind stands for its attributes only while it lives.
+        self._constants: dict[object, tuple[Node, int | None]] = {}
         self._checksums: dict[int, int] = {}
 
-    def constant(self, tensor: Message) -> int:
+    def constant(self, node: Node) -> int | None:
+        """None for a node that is no constant."""
+        if node.op not in CONSTANT_OPS:
+            return None
+        if node.kind not in self._constants:
+            tensor = constant_tensor(node)
+            self._constants[node.kind] = node, None if tensor is None else self._tensor(tensor)
+        return self._constants[node.kind][1]
+
+    def _tensor(self, tensor: Message) -> int:
         elements = constant_elements(tensor)
         if elements is None:
             return self._terms.number("data", tensor.SerializeToString(deterministic=True))

@@ -10,7 +10,6 @@ from graphpass.analysis.write_backs import is_write_back
 from graphpass.devices.clusters import OUTSIDE_ATTR, cluster_of
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.marks import KEEP, MUST_COMPILE, ROUTES_ATTR, must_compile
-from graphpass.ir.tensors import constant_tensor
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import branch_taken, branches, functions_needed
 from graphpass.ops.stablehlo.call import passed_on, platforms
@@ -199,8 +198,8 @@ class Interpreter:
 
     def _node(self, frame: Frame, node: Node, inputs: list[int], context: Context) -> Outcome:
         op, resources, terms = node.op, self.resources, self.trace.terms
-        if (tensor := constant_tensor(node)) is not None:
-            term = self.trace.constants[node] = resources.contents.constant(tensor)
+        if (term := resources.contents.constant(node)) is not None:
+            self.trace.constants[node] = term
             return Outcome([Value(self._note(frame, node, term, ()), context)], context)
         if op in _COPIES:
             return self._copy(frame, node, inputs, context)

@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from graphpass.analysis.variables import is_mirror, resource_name
 from graphpass.ir import Node, make_node
 from graphpass.ir.attrs import Shape, admits
-from graphpass.ir.tensors import constant_tensor, make_constant
+from graphpass.ir.tensors import make_constant
 from graphpass.ops import Trait, has
 from graphpass.ops.effects import READS_STATE, has_effect
 from graphpass.proof.content import Contents
@@ -166,12 +167,12 @@ class Resources:
                 term, context = self.read(Value(term, context), effects)
             operands.append(term)
         if node.op == "ResourceGather":
-            axis = constant_tensor(make_constant("", dtypes.INT32, [node.attr("batch_dims")], ()))
+            axis = make_constant("", dtypes.INT32, [node.attr("batch_dims")], ())
             types = {"Tparams": node.attr("dtype"), "Tindices": node.attr("Tindices")}
             node = make_node(
                 node.name, "GatherV2", batch_dims=node.attr("batch_dims"), Taxis=3, **types
             )
-            operands.append(self.contents.constant(axis))
+            operands.append(cast(int, self.contents.constant(axis)))
         return node, operands, context
 
     def only_reads(self, node: Node, inputs: Sequence[int]) -> bool:

@@ -96,7 +96,7 @@ def bad_constant(subject: AuditedGraph) -> Iterator[Hit]:
     TensorFlow cannot make the tensor. Graphs that were stripped of weights for display have this.
     """
     for graph, node in subject.nodes_of("Const"):
-        if fault := _constant_fault(node):
+        if fault := node.derived(_constant_fault):
             yield at(graph, node, fault, subject.gravity(graph.name))
 
 

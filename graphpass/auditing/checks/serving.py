@@ -14,7 +14,7 @@ from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.rule import rule, transform
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.ir import Graph, Node
-from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.ir.tensors import constant_bytes
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
@@ -179,8 +179,8 @@ def _has_no_statistics(graph: Graph, node: Node) -> bool:
 
 
 def _size(node: Node) -> int:
-    if (tensor := constant_tensor(node)) is not None:
-        return tensor_bytes(tensor)
+    if node.op == "Const":
+        return constant_bytes(node)
     shape, dtype = node.attr("shape"), node.attr("dtype")
     if not isinstance(shape, tuple) or None in shape or not isinstance(dtype, int):
         return 0

@@ -1,5 +1,6 @@
 """Constants, placeholders, and ops that make a tensor of a requested shape."""
 
+from graphpass.ir import Node
 from graphpass.ops.batch_rule import fill_batch
 from graphpass.ops.cost_rule import free
 from graphpass.ops.entry import Op, Trait
@@ -32,8 +33,12 @@ def number_range_shape(ctx: ShapeContext) -> Fact:
     return shaped(divide_up(subtract(limit, start), delta) if delta > 0 else None)
 
 
+def _value_fact(node: Node) -> Fact:
+    return constant_fact(node.attr("value"))
+
+
 ENTRIES = (
-    Op("Const HostConst", shape=lambda ctx: constant_fact(ctx.node.attr("value")), cost=free),
+    Op("Const HostConst", shape=lambda ctx: ctx.node.derived(_value_fact), cost=free),
     Op("Placeholder", Trait.INPUT, placeholder_shape),
     Op("PlaceholderV2 PlaceholderWithDefault", Trait.INPUT, declared),
     Op("Fill", shape=lambda ctx: repeated(ctx.sizes(0), ctx.inputs[1]), batch=fill_batch),
