@@ -13,7 +13,7 @@ from graphpass.runtime.tpu import is_installed
 from graphpass.runtime.tpu_host.install import library
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # These exit 1 when they find what an example sets out to show.
 FINDERS = ("audit", "diff")
 
@@ -37,7 +37,7 @@ def commands(page):
         "put it after its command"
     )
     for block, shown in found:
-        texts = re.split(r"^(?=\w)", block.replace("\\\n", ""), flags=re.MULTILINE)
+        texts = re.split(r"^(?=[\w#])", block.replace("\\\n", ""), flags=re.MULTILINE)
         for text in texts:
             words = shlex.split(text, comments=True)
             if words[:1] == ["graphpass"] and can_run(words):
@@ -63,24 +63,21 @@ def test_shown_output_must_match_line_by_line():
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """A folder as after the README's first command, where the demo stands in for other models."""
+    """A folder as after the README's first conversion, where the demo stands in for other models."""
     folder = tmp_path_factory.mktemp("clone")
     (folder / "testdata").symlink_to(ROOT / "testdata")
     for name in ("my_model", "resnet50"):
         (folder / name).symlink_to(ROOT / "testdata" / "sentiment")
     with contextlib.chdir(folder):
-        assert CliRunner().invoke(group, next(commands(PAGES[0]))[0]).exit_code == 0
+        first = next(words for words, _ in commands(PAGES[0]) if words[0] == "convert")
+        assert CliRunner().invoke(group, first).exit_code == 0
     return folder
 
 
 # The page on writing a pass saves a module first, and has a test of its own.
+@pytest.mark.long
 @pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.stem, marks=() if page.stem == "README" else pytest.mark.long)
-        for page in PAGES
-        if page.stem != "write-a-pass"
-    ],
+    "page", [pytest.param(page, id=page.stem) for page in PAGES if page.stem != "write-a-pass"]
 )
 def test_the_examples_run(page, clone, monkeypatch):
     monkeypatch.chdir(clone)

@@ -30,7 +30,7 @@ class Mended:
     lost: list[str] = field(default_factory=list)
 
 
-def loadable_objects(
+def with_loadable_objects(
     meta: MetaGraph, index: CheckpointIndex | None, unusable: Iterable[str]
 ) -> Mended | None:
     """None if a signature would be lost. The `unusable` functions go in any case."""

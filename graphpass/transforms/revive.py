@@ -17,7 +17,7 @@ from graphpass.ir.edit import without_orphans
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.transforms.copy_fed_outputs import with_outputs_copied
-from graphpass.transforms.loadable_objects import loadable_objects
+from graphpass.transforms.loadable_objects import with_loadable_objects
 from graphpass.transforms.outcome import Outcome
 from graphpass.wording import counted, listed
 
@@ -66,7 +66,7 @@ def _with_objects_mended(
     model: Model, unusable: set[str], done: list[str], notes: list[str]
 ) -> Model:
     meta, prefix = model.metagraphs[0], model.files.checkpoint
-    mended = loadable_objects(meta, read_index(prefix) if prefix else None, unusable)
+    mended = with_loadable_objects(meta, read_index(prefix) if prefix else None, unusable)
     if mended is None:
         if not meta.signatures:
             raise NotApplicableError(

@@ -52,7 +52,7 @@ def one(model, name):
 @pytest.mark.long
 def test_the_page_on_writing_a_pass_runs(tf, tmp_path, monkeypatch):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / "write-a-pass.md").read_text(), re.DOTALL)
-    (_, module), (_, commands), (_, script), (_, mixed) = blocks
+    (_, module), (_, commands), (_, script), (_, mixed), (_, exposing) = blocks
     w = tf.Variable(5 * weights(3, 3))
 
     def serve(x):
@@ -70,6 +70,9 @@ def test_the_page_on_writing_a_pass_runs(tf, tmp_path, monkeypatch):
     exec(script, names := {})
     assert not names["result"].diff.equal
     assert "Relu6" in ops_of("fused_again")
+    exec(exposing.replace("dense/BiasAdd", "block1/MatMul"), names := {"edit": edit})
+    edited = graphpass.transform("my_model", passes=[names["with_logits"]], prove_only=True)
+    assert "logits" in graphpass.inspect(edited.model).metagraphs[0].signatures[0].outputs
 
     with v1_graph(tf) as graph:
         x = tf.compat.v1.placeholder(tf.int32, [2], "x")
