@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long test-rehearse lint bench corpus check-install compiler
+.PHONY: demo test test-long test-rehearse lint bench corpus check-install compiler generated
 
 demo: .venv/.product
 	$(BIN)/graphpass convert testdata/sentiment -o build/sentiment_tpu --target tpu --force \
@@ -28,10 +28,10 @@ bench: .venv/.product
 	$(BIN)/python -m tools.bench
 
 corpus: .venv/.product
-	$(BIN)/python -m tools.corpus_table
+	$(BIN)/python -m tools.corpus.convert
 
 check-install: .venv/.dev
-	$(BIN)/python -m tools.check_install
+	$(BIN)/python -m tools.checks.install
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -49,4 +49,8 @@ compiler: .venv/.compiler
 	@cat $<
 
 .venv/.compiler: .venv/.dev
-	@$(BIN)/python -m tools.install_compiler >$@
+	@$(BIN)/python -m tools.checks.install_compiler >$@
+
+generated: .venv/.dev
+	for page in rule pass option; do $(BIN)/python -m tools.generate.$${page}_docs; done
+	$(BIN)/python -m tools.generate.public_surface >tests/public_surface.txt

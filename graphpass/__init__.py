@@ -8,8 +8,8 @@ module is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from graphpass.display import Displayed as _Displayed
-from graphpass.version import VERSION
+from graphpass.messages.display import Displayed as _Displayed
+from graphpass.support.version import VERSION
 
 if TYPE_CHECKING:
     from graphpass.analysis.inspection import Inspection as Inspection
@@ -48,12 +48,12 @@ if TYPE_CHECKING:
     from graphpass.compilation import Compilation as Compilation
     from graphpass.devices.result import DeviceAssignment as DeviceAssignment
     from graphpass.diffing import Diff as Diff
-    from graphpass.errors import GraphpassError as GraphpassError
-    from graphpass.errors import ModelError as ModelError
-    from graphpass.errors import NotApplicableError as NotApplicableError
-    from graphpass.errors import OptionError as OptionError
-    from graphpass.errors import OutputError as OutputError
     from graphpass.measuring.result import Profile as Profile
+    from graphpass.messages.errors import GraphpassError as GraphpassError
+    from graphpass.messages.errors import ModelError as ModelError
+    from graphpass.messages.errors import NotApplicableError as NotApplicableError
+    from graphpass.messages.errors import OptionError as OptionError
+    from graphpass.messages.errors import OutputError as OutputError
     from graphpass.planning.plan import Plan as Plan
     from graphpass.rehearsal.result import Rehearsal as Rehearsal
     from graphpass.verification import Verification as Verification
@@ -71,16 +71,16 @@ _HOMES = {
     "Finding": "auditing",
     "Diff": "diffing",
     "Drawing": "api.draw",
-    "GraphpassError": "errors",
+    "GraphpassError": "messages.errors",
     "Inspection": "analysis.inspection",
     "Lowering": "api.lower",
     "Model": "api.model",
-    "ModelError": "errors",
-    "NotApplicableError": "errors",
+    "ModelError": "messages.errors",
+    "NotApplicableError": "messages.errors",
     "NothingToPlaceError": "api.evidence",
     "Optimization": "api.optimize",
-    "OptionError": "errors",
-    "OutputError": "errors",
+    "OptionError": "messages.errors",
+    "OutputError": "messages.errors",
     "Plan": "planning.plan",
     "Profile": "measuring.result",
     "Reduction": "api.reduce",

@@ -19,7 +19,8 @@ from graphpass.diffing.changes import Change, Detail, WeightChange
 from graphpass.diffing.changes import Place as ChangePlace
 from graphpass.diffing.interface import InterfaceChange
 from graphpass.measuring.result import Candidate, Layer, Measurement
-from graphpass.planning.plan import Cluster, HostGroup, HostLoop, HostNode, Shard, Tensor
+from graphpass.planning.plan import Cluster, HostGroup, HostLoop, HostNode, Shard
+from graphpass.planning.plan import ClusterTensor as Tensor
 from graphpass.proof.result import Difference, Proof
 from graphpass.proof.result import Place as DifferencePlace
 from graphpass.rehearsal.result import ClusterRuns

@@ -13,7 +13,12 @@ from graphpass.runtime.tpu import is_installed
 from graphpass.runtime.tpu_host.install import library
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 # These exit 1 when they find what an example sets out to show.
 FINDERS = ("audit", "diff")
 
@@ -63,7 +68,7 @@ def test_shown_output_must_match_line_by_line():
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """A folder as after the README's first conversion, where the demo stands in for other models."""
+    """A folder as after the README's conversion, where the demo stands in for other models."""
     folder = tmp_path_factory.mktemp("clone")
     (folder / "testdata").symlink_to(ROOT / "testdata")
     for name in ("my_model", "resnet50"):

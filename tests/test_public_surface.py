@@ -11,8 +11,8 @@ import pytest
 import graphpass
 from graphpass.cli import COMMANDS, group
 from graphpass.ir.walks import reachable
-from tools import generate_option_docs
-from tools.public_surface import surface
+from tools.generate import option_docs as generate_option_docs
+from tools.generate.public_surface import surface
 
 PINNED = set(Path(__file__).with_name("public_surface.txt").read_text().splitlines())
 
@@ -22,7 +22,7 @@ def test_nothing_that_was_released_has_gone():
 
 
 def test_nothing_becomes_public_by_accident():
-    """To release an addition: python -m tools.public_surface > tests/public_surface.txt"""
+    """To release an addition: python -m tools.generate.public_surface > tests/public_surface.txt"""
     assert sorted(set(surface()) - PINNED) == []
 
 
@@ -36,7 +36,7 @@ def test_each_flag_is_a_keyword_of_the_function_of_the_same_name(name):
 
 
 def test_each_keyword_is_in_the_manual():
-    """After a change: python -m tools.generate_option_docs"""
+    """After a change: python -m tools.generate.option_docs"""
     assert generate_option_docs.PAGE.read_text(encoding="utf-8") == generate_option_docs.page()
 
 

@@ -34,7 +34,7 @@ _SCALES = frozenset({"Div", "DivNoNan", "FloorDiv", "Mul", "RealDiv", "Square"})
 _PROBABILITIES = frozenset({"Sigmoid", "Softmax"})
 
 
-class Value(NamedTuple):
+class FunctionTensor(NamedTuple):
     """A tensor of a function, in any call of it; `function` is empty for the top-level graph."""
 
     function: str
@@ -45,8 +45,8 @@ class _Step(NamedTuple):
     """A node that computes, as opposed to one that runs a function."""
 
     node: Node
-    operands: list[Value]
-    results: list[Value]
+    operands: list[FunctionTensor]
+    results: list[FunctionTensor]
 
 
 class ValueFlow:
@@ -68,11 +68,11 @@ class ValueFlow:
             **{graph.name: graph for graph in (root, *rewritten)},
         }
         self._steps: list[_Step] = []
-        self._maker: dict[Value, _Step] = {}
-        self._readers: dict[Value, list[_Step]] = defaultdict(list)
-        self._copies: dict[Value, list[Value]] = defaultdict(list)
-        self._originals: dict[Value, list[Value]] = defaultdict(list)
-        self._predicates: list[Value] = []
+        self._maker: dict[FunctionTensor, _Step] = {}
+        self._readers: dict[FunctionTensor, list[_Step]] = defaultdict(list)
+        self._copies: dict[FunctionTensor, list[FunctionTensor]] = defaultdict(list)
+        self._originals: dict[FunctionTensor, list[FunctionTensor]] = defaultdict(list)
+        self._predicates: list[FunctionTensor] = []
         own = [root.nodes[name] for name in running]
         for node in own:
             self._add(meta, root, node)
@@ -81,13 +81,15 @@ class ValueFlow:
                 self._add(meta, self._graphs[name], node)
 
     def _add(self, meta: MetaGraph, graph: Graph, node: Node) -> None:
-        operands = [Value(graph.name, ref) for ref in node.inputs]
-        results = [Value(graph.name, ref) for ref in node.outputs()]
+        operands = [FunctionTensor(graph.name, ref) for ref in node.inputs]
+        results = [FunctionTensor(graph.name, ref) for ref in node.outputs()]
         if node.op in BRANCH_OPS or node.op in SWITCH_OPS:
             self._predicates += operands[:1] if node.op in BRANCH_OPS else operands[1:]
         if (bound := bound_inputs(meta, node)) is not None:
             for function in filter(None, map(self._graphs.get, meta.callees(node))):
-                self._bind(node, function, [Value(graph.name, ref) for ref in bound], results)
+                self._bind(
+                    node, function, [FunctionTensor(graph.name, ref) for ref in bound], results
+                )
         elif node.op == "IdentityN":
             self._link(operands, results)
         else:
@@ -98,9 +100,15 @@ class ValueFlow:
             for operand in operands:
                 self._readers[operand].append(step)
 
-    def _bind(self, call: Node, function: Graph, given: list[Value], results: list[Value]) -> None:
-        args = [Value(function.name, Ref(arg)) for arg in function.args]
-        returned = [Value(function.name, result.ref) for result in function.results]
+    def _bind(
+        self,
+        call: Node,
+        function: Graph,
+        given: list[FunctionTensor],
+        results: list[FunctionTensor],
+    ) -> None:
+        args = [FunctionTensor(function.name, Ref(arg)) for arg in function.args]
+        returned = [FunctionTensor(function.name, result.ref) for result in function.results]
         self._link(given, args)
         if call.op in WHILE_OPS:
             self._link(given, results)
@@ -110,12 +118,12 @@ class ValueFlow:
         else:
             self._link(returned, results)
 
-    def _link(self, originals: Iterable[Value], copies: Iterable[Value]) -> None:
+    def _link(self, originals: Iterable[FunctionTensor], copies: Iterable[FunctionTensor]) -> None:
         for original, copy in zip(originals, copies, strict=False):
             self._copies[original].append(copy)
             self._originals[copy].append(original)
 
-    def harmed_by_rounding(self, inputs: Iterable[Value]) -> set[tuple[str, str]]:
+    def harmed_by_rounding(self, inputs: Iterable[FunctionTensor]) -> set[tuple[str, str]]:
         """The nodes, by function and name, that must not compute in fewer bits."""
         steering = self._steering()
         exact, compared = [], []
@@ -132,7 +140,7 @@ class ValueFlow:
         values.update(result for step in readers for result in step.results)
         return {(value.function, value.ref.node) for value in values}
 
-    def relied_on(self) -> set[Value]:
+    def relied_on(self) -> set[FunctionTensor]:
         """The floats whose present rounding decides a comparison, an integer, a key or a bucket."""
         exact, compared = [], []
         for step in self._steps:
@@ -146,14 +154,14 @@ class ValueFlow:
         products = (s for v in near if (s := self._maker.get(v)) and _is_product(s))
         return self._behind(exact).union(near, *(step.operands for step in products))
 
-    def _dtype(self, value: Value) -> int:
+    def _dtype(self, value: FunctionTensor) -> int:
         return dtypes.base(self._graphs[value.function].dtype(value.ref))
 
-    def _is_float(self, value: Value) -> bool:
+    def _is_float(self, value: FunctionTensor) -> bool:
         """Lists and variables count, as they may hold floats."""
         return self._dtype(value) not in _DISCRETE
 
-    def _source(self, value: Value) -> Node:
+    def _source(self, value: FunctionTensor) -> Node:
         graph = self._graphs[value.function]
         return graph.nodes[graph.copied_from(value.ref).node]
 
@@ -184,11 +192,13 @@ class ValueFlow:
         )
 
     def _behind(
-        self, starts: Iterable[Value], is_last: Callable[[_Step], bool] = lambda step: False
-    ) -> set[Value]:
+        self,
+        starts: Iterable[FunctionTensor],
+        is_last: Callable[[_Step], bool] = lambda step: False,
+    ) -> set[FunctionTensor]:
         """The floats among `starts`, and those from which they are computed."""
 
-        def earlier(value: Value) -> Iterator[Value]:
+        def earlier(value: FunctionTensor) -> Iterator[FunctionTensor]:
             yield from self._originals[value]
             step = self._maker.get(value)
             if step and not is_last(step) and not has(step.node.op, Trait.IGNORES_VALUES):
@@ -197,12 +207,14 @@ class ValueFlow:
         return set(reachable(filter(self._is_float, starts), earlier))
 
     def _after(
-        self, starts: Iterable[Value], passes: Callable[[_Step, Collection[Value]], bool]
-    ) -> set[Value]:
+        self,
+        starts: Iterable[FunctionTensor],
+        passes: Callable[[_Step, Collection[FunctionTensor]], bool],
+    ) -> set[FunctionTensor]:
         """`starts` and what follows. `passes` is also told what has been found so far."""
-        found: set[Value] = set()
+        found: set[FunctionTensor] = set()
 
-        def later(value: Value) -> Iterator[Value]:
+        def later(value: FunctionTensor) -> Iterator[FunctionTensor]:
             found.add(value)
             yield from self._copies[value]
             for step in self._readers[value]:
@@ -211,11 +223,11 @@ class ValueFlow:
 
         return set(reachable(starts, later))
 
-    def _counts(self, inputs: Iterable[Value]) -> set[Value]:
+    def _counts(self, inputs: Iterable[FunctionTensor]) -> set[FunctionTensor]:
         """Whole numbers held as floats, and their sums and multiples: positions, times and ids."""
         varying = self._after(inputs, lambda step, found: True)
 
-        def keeps_units(step: _Step, found: Collection[Value]) -> bool:
+        def keeps_units(step: _Step, found: Collection[FunctionTensor]) -> bool:
             op = step.node.op
             if op in _SCALES or _is_product(step):
                 return all(operand in found or operand not in varying for operand in step.operands)
@@ -232,10 +244,10 @@ class ValueFlow:
         )
         return self._after(starts, keeps_units)
 
-    def _steering(self) -> set[Value]:
+    def _steering(self) -> set[FunctionTensor]:
         """The choices that pick, mask or branch among floats, and are not merely reported."""
 
-        def steers(step: _Step, chosen: Collection[Value]) -> bool:
+        def steers(step: _Step, chosen: Collection[FunctionTensor]) -> bool:
             floats = [o for o in step.operands if self._is_float(o) and o not in chosen]
             if _is_product(step) or (floats and has(step.node.op, Trait.PICKS)):
                 return True
@@ -250,7 +262,7 @@ class ValueFlow:
         chosen = self._after(choices, lambda step, found: not steers(step, found))
         used = [v for v in chosen if any(steers(step, chosen) for step in self._readers[v])]
 
-        def earlier(value: Value) -> Iterator[Value]:
+        def earlier(value: FunctionTensor) -> Iterator[FunctionTensor]:
             step = self._maker.get(value)
             before = (*self._originals[value], *(step.operands if step else ()))
             return filter(chosen.__contains__, before)

@@ -74,7 +74,7 @@ class Frame:
         return self._children[node.name]
 
 
-class Tensor(NamedTuple):
+class FrameTensor(NamedTuple):
     """A tensor in one frame."""
 
     frame: Frame
@@ -92,11 +92,11 @@ class Use(NamedTuple):
     node: Node
     slot: int
 
-    def operand(self, slot: int) -> Tensor:
-        return Tensor(self.frame, self.node.inputs[slot])
+    def operand(self, slot: int) -> FrameTensor:
+        return FrameTensor(self.frame, self.node.inputs[slot])
 
 
-def walk(starts: Iterable[Tensor], onward: Callable[[Use], Iterable[Ref]]) -> set[Tensor]:
+def walk(starts: Iterable[FrameTensor], onward: Callable[[Use], Iterable[Ref]]) -> set[FrameTensor]:
     """Every tensor reached from `starts`, nearest first.
 
     Calls are passed through. Any other consumer is given to `onward`, which returns those of its
@@ -104,7 +104,7 @@ def walk(starts: Iterable[Tensor], onward: Callable[[Use], Iterable[Ref]]) -> se
     """
     returned = cache(lambda graph: positions(result.ref for result in graph.results))
 
-    def following(tensor: Tensor) -> Iterator[Tensor]:
+    def following(tensor: FrameTensor) -> Iterator[FrameTensor]:
         return _following(tensor, returned(tensor.frame.graph).get(tensor.ref, []), onward)
 
     return set(islice(reachable(starts, following), _MAX_STEPS))
@@ -119,37 +119,37 @@ def positions(refs: Iterable[Ref]) -> dict[Ref, list[int]]:
 
 
 def _following(
-    tensor: Tensor, result_ports: list[int], onward: Callable[[Use], Iterable[Ref]]
-) -> Iterator[Tensor]:
+    tensor: FrameTensor, result_ports: list[int], onward: Callable[[Use], Iterable[Ref]]
+) -> Iterator[FrameTensor]:
     frame = tensor.frame
     if frame.parent is not None and frame.call is not None:
-        yield from (Tensor(frame.parent, Ref(frame.call.name, port)) for port in result_ports)
+        yield from (FrameTensor(frame.parent, Ref(frame.call.name, port)) for port in result_ports)
     for name in frame.graph.consumers.get(tensor.ref.node, ()):
         node = frame.graph.nodes[name]
         for slot in (slot for slot, ref in enumerate(node.inputs) if ref == tensor.ref):
             index = slot - (node.op in BRANCH_OPS)
             for inner in frame.entered_by(node):
                 if 0 <= index < len(inner.graph.args):
-                    yield Tensor(inner, Ref(inner.graph.args[index]))
+                    yield FrameTensor(inner, Ref(inner.graph.args[index]))
             if frame.meta.callee(node) is None:
-                yield from (Tensor(frame, ref) for ref in onward(Use(frame, node, slot)))
+                yield from (FrameTensor(frame, ref) for ref in onward(Use(frame, node, slot)))
 
 
-def trace(tensor: Tensor, *, exact: bool = True) -> Iterator[Tensor]:
+def trace(tensor: FrameTensor, *, exact: bool = True) -> Iterator[FrameTensor]:
     """`tensor`, then each earlier one that it equals, across calls. The graph may be malformed.
 
     Unless `exact`, it also goes back through what keeps only the shape: a read of a variable, a
     cast, the first replica's input, and the value with which a loop starts.
     """
-    seen = set[Tensor]()
-    found: Tensor | None = tensor
+    seen = set[FrameTensor]()
+    found: FrameTensor | None = tensor
     while found is not None and found not in seen:
         yield found
         seen.add(found)
         found = _earlier(found, exact)
 
 
-def _earlier(tensor: Tensor, exact: bool) -> Tensor | None:
+def _earlier(tensor: FrameTensor, exact: bool) -> FrameTensor | None:
     frame, (name, port, _) = tensor
     if (node := frame.graph.nodes.get(name)) is None:
         return None
@@ -158,30 +158,30 @@ def _earlier(tensor: Tensor, exact: bool) -> Tensor | None:
             return None
         varies = exact and call.op in WHILE_OPS and not is_invariant(frame.meta, call, slot)
         bound = frame.bound
-        return Tensor(frame.parent, bound[slot]) if slot < len(bound) and not varies else None
+        return FrameTensor(frame.parent, bound[slot]) if slot < len(bound) and not varies else None
     if not node.inputs and not frame.meta.callees(node):
         return None
     if ref := passed_input(node, port, Trait.COPY | Trait.GATE):
-        return Tensor(frame, ref)
+        return FrameTensor(frame, ref)
     if node.op in ("ReadVariableOp", "TPUReplicatedInput") or has(node.op, Trait.CONVERTS):
-        return None if exact else Tensor(frame, node.inputs[0])
+        return None if exact else FrameTensor(frame, node.inputs[0])
     for inner in frame.entered_by(node)[:1] if frame.meta.callee(node) is not None else ():
         if port < len(inner.graph.results):
-            return Tensor(inner, inner.graph.results[port].ref)
+            return FrameTensor(inner, inner.graph.results[port].ref)
     return None
 
 
-def source(tensor: Tensor, *, exact: bool = False) -> Tensor:
+def source(tensor: FrameTensor, *, exact: bool = False) -> FrameTensor:
     """Where `trace` ends: by default, what this tensor is a copy, a read or a cast of."""
     *_, first = trace(tensor, exact=exact)
     return first
 
 
-def origin(frame: Frame, node: Node, slot: int) -> Tensor | None:
+def origin(frame: Frame, node: Node, slot: int) -> FrameTensor | None:
     """The exact `source` of an input; None where the input dangles."""
     if slot >= len(node.inputs):
         return None
-    found = source(Tensor(frame, node.inputs[slot]), exact=True)
+    found = source(FrameTensor(frame, node.inputs[slot]), exact=True)
     return found if found.ref.node in found.frame.graph.nodes else None
 
 
@@ -191,7 +191,7 @@ def constant(frame: Frame, node: Node, slot: int, most: int = 64) -> tuple[Any, 
     return None if found is None else constant_values(found.node, most)
 
 
-def weight_shape(tensor: Tensor) -> Shape:
+def weight_shape(tensor: FrameTensor) -> Shape:
     """The shape of the constant or variable behind a tensor, or else its recorded shape."""
     found = source(tensor)
     if (constant := constant_tensor(found.node)) is not None:

@@ -12,11 +12,11 @@ from graphpass.analysis.selection import Selection, select, select_signatures
 from graphpass.analysis.tensor_paths import TensorPaths
 from graphpass.devices.clusters import TpuCluster, partitioned_calls, tpu_clusters
 from graphpass.devices.metadata import ReplicateMetadata
-from graphpass.display import Displayed
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import ARG, Graph, MetaGraph, Model, Node, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.messages.display import Displayed
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
 

@@ -8,6 +8,7 @@ from graphpass.ir import Graph, Node
 from graphpass.ir.op_types import OpTypes
 from graphpass.ir.tensors import constant_tensor, constant_values
 from graphpass.ir.walks import reachable
+from graphpass.messages.wording import Itemised
 from graphpass.ops import Trait, describe, has
 from graphpass.ops.refusals import refusing_slot
 from graphpass.ops.stablehlo.call import effect_of, platforms
@@ -15,7 +16,6 @@ from graphpass.ops.stablehlo.module import CALL_MODULE, module_of
 from graphpass.schema import dtypes
 from graphpass.schema.families import is_tpu_op
 from graphpass.schema.kernels import Device, bridge_rejects, constant_inputs, kernel_constraints
-from graphpass.wording import Itemised
 
 SIZED_BY_VALUES = Reason(Cause.DYNAMIC_SHAPE, "the size of its result")
 _REDUCTIONS = ("All", "Any", "Max", "Min", "Prod", "Sum")

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import (
@@ -15,7 +16,6 @@ from graphpass.schema.families import (
     VARIABLE_OPS,
     WHILE_OPS,
 )
-from graphpass.wording import listed, printable
 
 NO_SIGNATURE = (
     "has no signature, so TF Serving could not call it; export it again with "

@@ -12,14 +12,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import Frame, Tensor, trace
-from graphpass.errors import OptionError
+from graphpass.analysis.flow import Frame, FrameTensor, trace
 from graphpass.ir import ARG, MetaGraph, Node, Ref
 from graphpass.ir.limits import MAX_INLINED_NODES
 from graphpass.ir.walks import reachable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import counted, listed, printable
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
-from graphpass.wording import counted, listed, printable
 
 _MOST_COMPARED = 20_000
 
@@ -121,15 +121,15 @@ class TensorPaths:
 
     def _distinct(self, tensors: Iterable[tuple[Located, int]]) -> list[tuple[Located, int]]:
         """Several names of one value count once, as do those of an argument at each depth."""
-        found: dict[Tensor, tuple[Located, int]] = {}
+        found: dict[FrameTensor, tuple[Located, int]] = {}
         for one, port in tensors:
-            earlier = [*trace(Tensor(one.frame, Ref(one.node.name, port)))]
+            earlier = [*trace(FrameTensor(one.frame, Ref(one.node.name, port)))]
             own = (t for t in earlier if t.node.op != ARG and not self.meta.callee(t.node))
             made = earlier[0] if one.inside else next(own, earlier[0])
             found.setdefault(earlier[-1], (self._located(made), made.ref.port))
         return [*found.values()]
 
-    def _located(self, tensor: Tensor) -> Located:
+    def _located(self, tensor: FrameTensor) -> Located:
         return self._by_place[tensor.frame, tensor.ref.node]
 
     @cached_property
@@ -150,7 +150,9 @@ class TensorPaths:
             if call and (one.frame.parent, call.name) not in inner:
                 read += (result.ref for result in graph.results if result.ref.node == name)
             read += one.node.outputs()[:1] if not users and not call else ()
-            results += ((one, ref.port) for ref in read if _is_computed(Tensor(one.frame, ref)))
+            results += (
+                (one, ref.port) for ref in read if _is_computed(FrameTensor(one.frame, ref))
+            )
         return self._distinct(results)
 
     def _nearest(self, name: str) -> str:
@@ -165,12 +167,12 @@ class TensorPaths:
         return f"did you mean {listed(names)}? {listing}" if names else listing
 
 
-def _is_computed(tensor: Tensor) -> bool:
+def _is_computed(tensor: FrameTensor) -> bool:
     """Whether it is data that depends on more than weights and constants."""
 
-    def behind(one: Tensor) -> list[Tensor]:
+    def behind(one: FrameTensor) -> list[FrameTensor]:
         *_, first = trace(one)
-        return [first] if first != one else [Tensor(one.frame, ref) for ref in one.node.inputs]
+        return [first] if first != one else [FrameTensor(one.frame, ref) for ref in one.node.inputs]
 
     dtype = tensor.frame.graph.dtype(tensor.ref)
     sources = (one.node for one in reachable([tensor], behind))

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
-from graphpass import steps
 from graphpass.api.keywords import Keywords, takes_keywords
 from graphpass.api.load import ModelSource, opening, read
 from graphpass.api.options import Feeding, Opening, Selecting
@@ -20,10 +19,11 @@ from graphpass.auditing.hit import SEVERITIES
 from graphpass.auditing.registry import Choice, chosen_checks
 from graphpass.auditing.rule import Check
 from graphpass.auditing.settings import Settings, nearest_settings, read_settings
-from graphpass.errors import GraphpassError, OptionError
 from graphpass.ir.model import Readers
+from graphpass.messages import steps
+from graphpass.messages.errors import GraphpassError, OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.schema.releases import releases
-from graphpass.wording import listed, printable
 
 if TYPE_CHECKING:
     from graphpass.devices.topology import Topology

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from graphpass import ir, steps
+from graphpass import ir
 from graphpass.api import options
 from graphpass.api.convert_options import convert_options
 from graphpass.api.evidence import Evidence, NothingToPlaceError
@@ -16,9 +16,10 @@ from graphpass.api.pipeline import Rewrite, RewriteOptions, rewriting
 from graphpass.auditing.findings import Audit
 from graphpass.conversion.apply import apply_conversion
 from graphpass.conversion.prepare import PreparedConversion, prepare_conversion
-from graphpass.display import Displayed
-from graphpass.errors import OptionError
 from graphpass.io.access import readers_of
+from graphpass.messages import steps
+from graphpass.messages.display import Displayed
+from graphpass.messages.errors import OptionError
 from graphpass.planning.plan import Plan
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.verification import Verification, VerifyOptions
@@ -65,10 +66,10 @@ def convert(model: ModelSource, **given: Unpack[ConvertKeywords]) -> Conversion:
     None leaves output, but a failed check gets its `report`.
     """
     keywords = Keywords(ConvertKeywords, given)
-    wishes = RewriteOptions.of(keywords)
-    if wishes.rehearse and (target := given.get("target", "tpu")) != "tpu":
+    pad_options = RewriteOptions.of(keywords)
+    if pad_options.rehearse and (target := given.get("target", "tpu")) != "tpu":
         raise OptionError(f"--rehearse does not apply to --target {target}; leave it out")
-    with rewriting(opened(model, given), wishes, keeps_weights=True) as pipeline:
+    with rewriting(opened(model, given), pad_options, keeps_weights=True) as pipeline:
         source = pipeline.source
         steering = convert_options(source, keywords, given.get("converter_options"))
         if given.get("warmup") and source.kind != "savedmodel":
@@ -82,10 +83,10 @@ def convert(model: ModelSource, **given: Unpack[ConvertKeywords]) -> Conversion:
         chosen = steering.selection
         if chosen.signatures:
             chosen = replace(chosen, signatures=prepared.plan.signatures)
-        checks = replace(wishes.checks, selection=chosen)
+        checks = replace(pad_options.checks, selection=chosen)
         if given.get("warmup"):
             pipeline.say("making the warm-up requests")
-            runs = wishes.verify and not checks.prove_only
+            runs = pad_options.verify and not checks.prove_only
             converted, prepared = _warmed_up(converted, prepared, checks, runs=runs)
 
         def write_report(path: Path, evidence: Evidence) -> None:
@@ -98,7 +99,7 @@ def convert(model: ModelSource, **given: Unpack[ConvertKeywords]) -> Conversion:
         found = pipeline.finish(Rewrite(converted, "convert", checks, write_report=write_report))
     return Conversion(
         public(converted),
-        wishes.output,
+        pad_options.output,
         prepared.plan,
         found.verification,
         found.audit,

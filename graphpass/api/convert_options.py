@@ -10,10 +10,10 @@ from graphpass.api.typed import selection
 from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.converter_options import converter_choices
 from graphpass.conversion.forms.batching import Batching
-from graphpass.errors import OptionError
 from graphpass.io.text import read_text
 from graphpass.ir import Model
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 
 def convert_options(

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from graphpass import steps
 from graphpass.api.load import ModelSource, load_pair
 from graphpass.api.values import Names, OptionalPath, comma_separated
 from graphpass.diffing import Diff, diff_models
-from graphpass.errors import OptionError
+from graphpass.messages import steps
+from graphpass.messages.errors import OptionError
 
 
 def diff(

@@ -4,7 +4,6 @@ from dataclasses import InitVar, dataclass
 from pathlib import Path
 from typing import Any
 
-from graphpass import steps
 from graphpass.api.convert_options import convert_options
 from graphpass.api.keywords import Keywords
 from graphpass.api.load import ModelSource, blames_malformed, loaded, opening
@@ -12,7 +11,8 @@ from graphpass.api.plan import PlanKeywords
 from graphpass.api.typed import selection
 from graphpass.api.values import Names, OptionalPath
 from graphpass.conversion.prepare import prepare_conversion
-from graphpass.errors import OptionError
+from graphpass.messages import steps
+from graphpass.messages.errors import OptionError
 from graphpass.pictures.notebook import framed
 from graphpass.pictures.picture import Picture, check_picture_path, model_picture
 from graphpass.pictures.planned import plan_picture

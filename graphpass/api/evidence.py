@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from graphpass.auditing.findings import Audit
-from graphpass.errors import GraphpassError, NotApplicableError
+from graphpass.messages.errors import GraphpassError, NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.planning.plan import Plan
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.verification import Verification
-from graphpass.wording import printable
 
 _MISMATCH = "--keep-on-host leaves a node out of the clusters"
 _WEAK = "pass a --feed that exercises this, or leave out --strict"

@@ -20,8 +20,8 @@ from graphpass.api.load import load
 from graphpass.api.rehearse import rehearse
 from graphpass.auditing.registry import matching
 from graphpass.devices.clusters import uses_tpu
-from graphpass.errors import GraphpassError, NotApplicableError, OptionError
-from graphpass.wording import printable
+from graphpass.messages.errors import GraphpassError, NotApplicableError, OptionError
+from graphpass.messages.wording import printable
 
 _NOT_A_COMMAND = (126, 127)
 _RUNNING = ("trust", "timeout", "op_library")

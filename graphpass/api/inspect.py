@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Unpack
 
-from graphpass import steps
 from graphpass.analysis.inspection import Inspection, summarise, tensors_like
 from graphpass.api.keywords import Keywords, takes_keywords
 from graphpass.api.load import ModelSource, blames_malformed, loaded
 from graphpass.api.options import Listing, Opening, Selecting
 from graphpass.api.typed import selection
+from graphpass.messages import steps
 
 
 class InspectKeywords(Selecting, Listing, Opening, total=False):

@@ -8,15 +8,16 @@ from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
-from graphpass import ir, steps
+from graphpass import ir
 from graphpass.analysis.selection import NO_SIGNATURE, lacks_signatures
 from graphpass.api.model import Model, public
 from graphpass.api.options import Opening
 from graphpass.api.values import Names, comma_separated, repeated
-from graphpass.errors import GraphpassError, ModelError, OptionError
 from graphpass.io.read import is_keras, read_model
 from graphpass.ir.validate import require_valid
-from graphpass.wording import printable
+from graphpass.messages import steps
+from graphpass.messages.errors import GraphpassError, ModelError, OptionError
+from graphpass.messages.wording import printable
 
 if TYPE_CHECKING:
     from graphpass.runtime.keras_keys import Keys

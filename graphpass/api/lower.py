@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from graphpass import ir, steps
+from graphpass import ir
 from graphpass.analysis.selection import select
 from graphpass.api import options
 from graphpass.api.keywords import Keywords, takes_keywords
@@ -14,9 +14,10 @@ from graphpass.api.pipeline import Rewrite, RewriteOptions, rewriting
 from graphpass.auditing.findings import Audit
 from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import tpu_clusters, uses_tpu
-from graphpass.display import Displayed
-from graphpass.errors import NotApplicableError
 from graphpass.ir.edit import alone
+from graphpass.messages import steps
+from graphpass.messages.display import Displayed
+from graphpass.messages.errors import NotApplicableError
 from graphpass.verification import Verification
 
 _BOTH_EMULATED = (
@@ -53,9 +54,9 @@ def lower(model: ModelSource, *, verify: bool = False, **given: Unpack[LowerKeyw
     Raises `NotApplicableError` for a model with no TPU parts, or with parts that have no emulation,
     and `VerificationError`.
     """
-    wishes = replace(RewriteOptions.of(Keywords(LowerKeywords, given)), verify=verify)
-    with rewriting(opened(model, given), wishes, keeps_weights=True) as pipeline:
-        source, selection = pipeline.source, wishes.checks.selection
+    pad_options = replace(RewriteOptions.of(Keywords(LowerKeywords, given)), verify=verify)
+    with rewriting(opened(model, given), pad_options, keeps_weights=True) as pipeline:
+        source, selection = pipeline.source, pad_options.checks.selection
         chosen = source.metagraphs if selection.tags is None else (select(source, selection)[0],)
         for_tpu = [meta for meta in chosen if uses_tpu(meta) or "tpu" in meta.tags]
         if not for_tpu:
@@ -64,7 +65,7 @@ def lower(model: ModelSource, *, verify: bool = False, **given: Unpack[LowerKeyw
             )
         steps.begin("lowering")
         lowered = lower_model(source, chosen)
-        checks = replace(wishes.checks, selection=replace(selection, tags=None))
+        checks = replace(pad_options.checks, selection=replace(selection, tags=None))
 
         def verified(written: ir.Model) -> Verification:
             # The two have other tags, so the first TPU MetaGraph is paired by its position.
@@ -80,7 +81,7 @@ def lower(model: ModelSource, *, verify: bool = False, **given: Unpack[LowerKeyw
         )
     return Lowering(
         public(lowered),
-        wishes.output,
+        pad_options.output,
         tuple(cluster.name for meta in chosen for cluster in tpu_clusters(meta)),
         tuple(meta.tags for meta in lowered.metagraphs),
         evidence.verification,

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphpass import ir
-from graphpass.errors import OptionError
 from graphpass.ir.encode import encode_graph_def
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 if TYPE_CHECKING:
     import networkx as nx

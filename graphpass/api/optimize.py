@@ -22,9 +22,7 @@ from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.forms.batching import Batching
 from graphpass.devices.clusters import formed_clusters
 from graphpass.devices.hosts import replica_calls
-from graphpass.display import Displayed
 from graphpass.edit.narrowing import WIDTHS
-from graphpass.errors import NotApplicableError, OptionError, OutputError
 from graphpass.io.read import read_model
 from graphpass.io.scratch import dropping_feeds, temporary_folder
 from graphpass.io.write import write_model
@@ -33,12 +31,14 @@ from graphpass.measuring.culprits import wider_choices
 from graphpass.measuring.requests import Request, UnrunnableError, subject_for, typical_request
 from graphpass.measuring.result import Candidate, Measurement
 from graphpass.measuring.timing import Contender, race, size_of
+from graphpass.messages.display import Displayed
+from graphpass.messages.errors import NotApplicableError, OptionError, OutputError
+from graphpass.messages.wording import listed, printable
 from graphpass.runtime import ChildError, warm_up
 from graphpass.schema.families import is_tpu_op
 from graphpass.transforms.result import PassResult
 from graphpass.verification import Verification
 from graphpass.verification.warmup import Sizes
-from graphpass.wording import listed, printable
 
 _WORSE = {
     "ready": "is ready later",
@@ -104,7 +104,7 @@ def optimize(
     `GraphpassError` for a model that cannot be run here, unless `verify` is off.
     """
     keywords, weights = Keywords(OptimizeKeywords, given), given.get("weights")
-    wishes, goal = RewriteOptions.of(keywords), goal or ("size" if weights else "startup")
+    pad_options, goal = RewriteOptions.of(keywords), goal or ("size" if weights else "startup")
     if goal not in FIGURES:
         raise OptionError(f"--for is {printable(goal)}; choose from {listed(FIGURES)}")
     if weights not in (None, "float16", "int8"):
@@ -114,13 +114,13 @@ def optimize(
     batching = batching_of(keywords.fields_of(Batching), None)
     warm_up()
     with (
-        rewriting(opened(model, given), wishes, keeps_weights=False) as pipeline,
+        rewriting(opened(model, given), pad_options, keeps_weights=False) as pipeline,
         temporary_folder() as folder,
     ):
         _require_plain(
             pipeline, "--weights" if weights else "--warmup" * given.get("warmup", False)
         )
-        gates = wishes.checks.min_agreement, wishes.checks.max_error
+        gates = pad_options.checks.min_agreement, pad_options.checks.max_error
         bfloat16 = given.get("bfloat16")
         bfloat16 = bool(weights or gates != (None, None)) if bfloat16 is None else bfloat16
         extras = batching, given.get("warmup", False)
@@ -335,7 +335,7 @@ class _Search:
     def _finished(self, entrant: _Entrant, *, is_strict: bool) -> Optimization:
         """Raises `VerificationError` or `_RefusedError`, and then leaves no output."""
         recipe, (model, passes), own = entrant
-        wishes, notes = self.pipeline.options, [*self.notes]
+        pad_options, notes = self.pipeline.options, [*self.notes]
         if self.batching or self.warmup:
             model = self._for_serving(model, notes)
             own = self._contender(model)
@@ -348,11 +348,11 @@ class _Search:
             named = self.pipeline.named(model, "optimized")
             write_transform_report(path, rows, self.pipeline.source, named, evidence)
 
-        strict = replace(wishes.checks, strict=is_strict and wishes.verify)
-        pipeline = replace(self.pipeline, options=replace(wishes, checks=strict))
+        strict = replace(pad_options.checks, strict=is_strict and pad_options.verify)
+        pipeline = replace(self.pipeline, options=replace(pad_options, checks=strict))
         try:
             found = pipeline.finish(
-                Rewrite(model, "optimize", wishes.checks, write_report=write_report)
+                Rewrite(model, "optimize", pad_options.checks, write_report=write_report)
             )
         except NotApplicableError as error:
             raise _RefusedError(str(error)) from error
@@ -361,7 +361,7 @@ class _Search:
         is_measured = bool(own.samples) and not own.failure
         return Optimization(
             public(model),
-            wishes.output,
+            pad_options.output,
             self.goal,
             recipe.name,
             passes,

@@ -12,6 +12,7 @@ from graphpass.edit.kept_objects import with_objects_kept
 from graphpass.edit.metagraph_def import with_rewritten_metagraph
 from graphpass.edit.relation import Edit
 from graphpass.ir.edit import alone
+from graphpass.messages.wording import listed
 from graphpass.transforms.bind import unbound
 from graphpass.transforms.edit_checks import selection_of
 from graphpass.transforms.fusion_guards import without_new_fusions
@@ -21,7 +22,6 @@ from graphpass.transforms.result import PassResult
 from graphpass.transforms.running import run_pass
 from graphpass.transforms.warmup_records import with_warmup_fitted
 from graphpass.verification import Verification
-from graphpass.wording import listed
 
 # These do more for a model without Python objects, so it gets those back only after them.
 _WITHOUT_OBJECTS = (

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from graphpass import steps
 from graphpass.api.evidence import Evidence, RehearsalError, VerificationError
 from graphpass.api.keywords import Keywords
 from graphpass.api.load import ModelSource, load, require_well_formed
@@ -15,14 +14,15 @@ from graphpass.api.values import Progress
 from graphpass.auditing.checks.state import missing_checkpoint
 from graphpass.auditing.engine import examine, introduced_errors
 from graphpass.auditing.findings import Audit
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.io.read import read_model
 from graphpass.io.shards import require_shards
 from graphpass.io.write import EarlyCopies, check_output, copying_early, staged
 from graphpass.ir import Model
+from graphpass.messages import steps
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import printable
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.verification import Verification, VerifyOptions
-from graphpass.wording import printable
 
 _NO_VARIABLES = (
     "its variables folder is missing, so copy the whole model again; with --no-verify, the output "

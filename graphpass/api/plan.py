@@ -2,12 +2,12 @@
 
 from typing import Unpack
 
-from graphpass import steps
 from graphpass.api import options
 from graphpass.api.convert_options import convert_options
 from graphpass.api.keywords import Keywords, takes_keywords
 from graphpass.api.load import ModelSource, blames_malformed, loaded
 from graphpass.conversion.prepare import prepare_conversion
+from graphpass.messages import steps
 from graphpass.planning.plan import Plan
 
 

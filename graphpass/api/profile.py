@@ -9,14 +9,14 @@ from graphpass.api.load import ModelSource, blames_malformed, loaded
 from graphpass.api.typed import verify_options
 from graphpass.api.values import OptionalPath
 from graphpass.devices.clusters import uses_tpu
-from graphpass.errors import OptionError
 from graphpass.measuring.layers import Account, typical_steps
 from graphpass.measuring.machine import cpu_name
 from graphpass.measuring.requests import subject_for, typical_request
 from graphpass.measuring.result import Profile
 from graphpass.measuring.timing import Contender, size_of, traced
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.runtime import ChildError, warm_up
-from graphpass.wording import listed, printable
 
 
 class ProfileKeywords(options.Selecting, options.Feeding, options.Running, total=False):

@@ -10,7 +10,7 @@ from graphpass.api.pipeline import Pipeline
 from graphpass.conversion.apply import apply_conversion
 from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.prepare import prepare_conversion
-from graphpass.errors import NotApplicableError, OptionError
+from graphpass.messages.errors import NotApplicableError, OptionError
 from graphpass.transforms.registry import PassCall, parse_pass
 from graphpass.transforms.result import PassResult
 

@@ -22,16 +22,16 @@ from graphpass.edit import leftovers
 from graphpass.edit.context import PassContext, context_of
 from graphpass.edit.seeding import seeded_copy
 from graphpass.edit.shrinking import Cutter, fewest, inlined, opened, without_loading, work_nodes
-from graphpass.errors import GraphpassError, NotApplicableError, OptionError, OutputError
 from graphpass.io.companions import companions
 from graphpass.io.read import checkpoint_files
 from graphpass.io.scratch import dropping_feeds, temporary_folder
 from graphpass.io.write import check_output, save_model
 from graphpass.ir.edit import alone
+from graphpass.messages.errors import GraphpassError, NotApplicableError, OptionError, OutputError
+from graphpass.messages.wording import counted, listed
 from graphpass.transforms.freeze import freeze
 from graphpass.transforms.prune import prune
 from graphpass.verification.options import DEFAULT_TIMEOUT
-from graphpass.wording import counted, listed
 
 _Step: TypeAlias = Callable[[ir.Model], ir.Model]
 _STRUCTURE = [check for check in CHECKS if check.rule.code.startswith("STR")]

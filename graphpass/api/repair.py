@@ -10,7 +10,7 @@ from graphpass.api.model import Model
 from graphpass.api.transform import transform
 from graphpass.auditing.findings import Audit, Finding
 from graphpass.auditing.rule import REVIVE
-from graphpass.errors import NotApplicableError
+from graphpass.messages.errors import NotApplicableError
 from graphpass.transforms.result import PassResult
 from graphpass.verification import Verification
 

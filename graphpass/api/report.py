@@ -6,12 +6,12 @@ from pathlib import Path
 from graphpass.api.evidence import Evidence
 from graphpass.conversion.prepare import PreparedConversion
 from graphpass.diffing import diff_models
-from graphpass.errors import OutputError
 from graphpass.io.paths import resolved
 from graphpass.ir import Model
+from graphpass.messages.errors import OutputError
+from graphpass.messages.wording import printable
 from graphpass.pictures.picture import check_picture_path
 from graphpass.pictures.report import conversion_report, transformation_report
-from graphpass.wording import printable
 
 
 def check_report(report: Path, source: Model, output: Path | None) -> None:

@@ -9,14 +9,14 @@ from graphpass.api.pipeline import Pipeline
 from graphpass.auditing.fusion import wrong_fusions
 from graphpass.edit.context import context_of
 from graphpass.edit.relation import Edit
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed
 from graphpass.proof.result import Proof
 from graphpass.transforms.edit_checks import core_views, mixed_rows, relations, selection_of
 from graphpass.transforms.fusion_guards import fusions
 from graphpass.transforms.outcome import Outcome
 from graphpass.verification import Verification, VerifyOptions
 from graphpass.verification.judging.rounding import as_precise_as
-from graphpass.wording import listed
 
 _WORST_FIRST = ("different", "not-run", "weak", "close", "equal")
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from graphpass.errors import OptionError
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 Names: TypeAlias = str | Iterable[str] | None
 Sizes: TypeAlias = str | int | Iterable[int]

@@ -16,12 +16,12 @@ from graphpass.auditing.object_graph import ObjectGraph, Obstacle, is_loaded_as_
 from graphpass.auditing.reach import Library, Reach, reach_from
 from graphpass.auditing.restored import Restored, restored_tensors
 from graphpass.devices.clusters import TpuCluster, cluster_of, tpu_clusters
-from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.io.checkpoint_objects import read_objects
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.marks import must_compile
 from graphpass.ir.validate import Fault, call_faults, wiring_faults
+from graphpass.messages.errors import ModelError
 from graphpass.ops.symbolic.facts import conflict
 from graphpass.ops.symbolic.recorded import listed_shapes
 from graphpass.schema import dtypes

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from graphpass.auditing.engine import stable
 from graphpass.auditing.findings import Finding, Place
-from graphpass.errors import OptionError, OutputError
 from graphpass.io.read import PROTO_NAMES
 from graphpass.io.staging import write_whole
 from graphpass.io.text import read_text
 from graphpass.ir.model import Readers
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError, OutputError
+from graphpass.messages.wording import printable
 
 VERSION = 1
 _AGAIN = "write it again with --write-baseline"

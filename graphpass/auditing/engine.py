@@ -13,9 +13,9 @@ from graphpass.auditing.findings import TARGETS, Audited, Finding, Place, Target
 from graphpass.auditing.hit import SEVERITIES, Hit, Severity, Stage
 from graphpass.auditing.registry import CHECKS, INCOMPLETE
 from graphpass.auditing.rule import Check, Rule, transform
-from graphpass.errors import ModelError
 from graphpass.ir import MetaGraph, Model, Signature
 from graphpass.ir.limits import require_within_limits
+from graphpass.messages.errors import ModelError
 from graphpass.schema.families import is_tpu_op
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from graphpass.auditing.hit import Severity
-from graphpass.display import Displayed
+from graphpass.messages.display import Displayed
 
 Target: TypeAlias = Literal["cpu", "gpu", "tpu"]
 TARGETS: tuple[Target, ...] = ("cpu", "gpu", "tpu")

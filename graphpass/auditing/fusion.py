@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from graphpass.analysis.flow import Tensor, trace
+from graphpass.analysis.flow import FrameTensor, trace
 from graphpass.analysis.needs_xla import is_grouped
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.ir import Graph, Node, Ref
@@ -41,7 +41,7 @@ class Fusion(NamedTuple):
 
 class _Match(NamedTuple):
     subject: AuditedGraph
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, FrameTensor]
 
     def node(self, name: str) -> Node:
         return self.tensors[name].node
@@ -78,7 +78,7 @@ def _fusions(subject: AuditedGraph, rules: list[tuple[str, Pattern, _Judge]]) ->
         for frame, root in subject.serving.runs(wanted._ops.__contains__):
             if frame.graph.name in subject.compiled or subject.in_cluster(root):
                 continue
-            for found in islice(bindings(wanted, Tensor(frame, Ref(root.name)), _look), 1):
+            for found in islice(bindings(wanted, FrameTensor(frame, Ref(root.name)), _look), 1):
                 graph, node = found["fused"].frame.graph, found["fused"].node
                 users = (graph.nodes[user].inputs for user in graph.consumers[node.name])
                 is_read_once = sum(found["fused"].ref in inputs for inputs in users) <= 1
@@ -87,11 +87,11 @@ def _fusions(subject: AuditedGraph, rules: list[tuple[str, Pattern, _Judge]]) ->
                     yield Fusion(graph, node, *wrong)
 
 
-def _look(tensor: Tensor) -> tuple[Node, list[Tensor]]:
+def _look(tensor: FrameTensor) -> tuple[Node, list[FrameTensor]]:
     """Grappler inlines calls and removes copies before it looks for patterns."""
 
-    def source(ref: Ref) -> Tensor:
-        for found in trace(Tensor(tensor.frame, ref)):
+    def source(ref: Ref) -> FrameTensor:
+        for found in trace(FrameTensor(tensor.frame, ref)):
             if KEEP in found.node.attrs or found.node.op in ("Switch", "Enter"):
                 break
         return found
@@ -99,7 +99,7 @@ def _look(tensor: Tensor) -> tuple[Node, list[Tensor]]:
     return tensor.node, [source(ref) for ref in tensor.node.inputs]
 
 
-def _is_constant(tensor: Tensor) -> bool:
+def _is_constant(tensor: FrameTensor) -> bool:
     """Whether Grappler can fold it."""
     behind = reachable([tensor], lambda one: _look(one)[1] if is_pure(one.node.op) else ())
     nodes = [one.node for one in islice(behind, _MOST_FOLDED)]

@@ -17,10 +17,10 @@ from graphpass.ir.attrs import admits, decode_shape
 from graphpass.ir.objects import object_paths, traces_of
 from graphpass.ir.tensors import constant_tensor
 from graphpass.ir.walks import reachable, topological_order
+from graphpass.messages.wording import counted, shape_text
 from graphpass.ops.symbolic.facts import conflict
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
-from graphpass.wording import counted, shape_text
 
 Kind = Literal["malformed", "slots", "type", "function", "checkpoint"]
 METHODS = ("_create_resource", "_initialize", "_destroy_resource")

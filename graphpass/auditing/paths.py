@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from graphpass.analysis.flow import Frame, Tensor, origin, trace
+from graphpass.analysis.flow import Frame, FrameTensor, origin, trace
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.ir import Node
 from graphpass.ir.tensors import constant_values
@@ -33,13 +33,13 @@ def fixed_path(subject: AuditedGraph, frame: Frame, node: Node, slot: int) -> st
     return text.decode(errors="replace") if isinstance(text, bytes) else ""
 
 
-def _behind(subject: AuditedGraph, frame: Frame, node: Node, slot: int) -> Tensor | None:
+def _behind(subject: AuditedGraph, frame: Frame, node: Node, slot: int) -> FrameTensor | None:
     """Where the operand comes from, also through a variable that loading assigns once."""
     assets = dict(subject.meta.assets)
     for _ in range(_MOST_STEPS):
         if slot >= len(node.inputs):
             break
-        for found in trace(Tensor(frame, node.inputs[slot]), exact=False):
+        for found in trace(FrameTensor(frame, node.inputs[slot]), exact=False):
             if found.ref in assets and not found.frame.parent:
                 break
         if found.ref.node not in found.frame.graph.nodes:

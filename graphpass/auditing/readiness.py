@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Literal, NamedTuple, TypeAlias
 
-from graphpass.analysis.flow import Frame, Tensor, origin
+from graphpass.analysis.flow import Frame, FrameTensor, origin
 from graphpass.analysis.variables import resource_name
 from graphpass.auditing.reach import Reach
 from graphpass.ir import Graph, Node, Ref
@@ -166,7 +166,7 @@ def _resource(frame: Frame, user: Node) -> tuple[Graph, Node] | None:
     return handle and (handle.frame.graph, handle.node)
 
 
-def _captured(handle: Tensor) -> Tensor | None:
+def _captured(handle: FrameTensor) -> FrameTensor | None:
     """A dataset gives its function elements, and then what that captured, which has all handles."""
     frame, call = handle.frame, handle.frame.call
     if frame.parent is None or call is None or "Targuments" not in call.attrs:
@@ -178,7 +178,7 @@ def _captured(handle: Tensor) -> Tensor | None:
     return origin(frame.parent, call, slots[args.index(handle.ref.node)])
 
 
-def _behind_its_name(handle: Tensor) -> Tensor | None:
+def _behind_its_name(handle: FrameTensor) -> FrameTensor | None:
     """An iterator may reach its user as a string."""
     if not handle.node.op.startswith("IteratorFromStringHandle"):
         return None

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from graphpass.auditing import checks
 from graphpass.auditing.rule import FAMILIES, Check, Rule
-from graphpass.errors import OptionError
-from graphpass.wording import listed, printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 
 
 def _discovered() -> set[Check]:

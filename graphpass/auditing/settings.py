@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from graphpass.errors import OptionError
 from graphpass.io.text import read_small, read_text
-from graphpass.wording import listed, printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 
 _LISTS = ("select", "extend-select", "ignore")
 _TEXTS = ("fail-on", "target", "runtime", "topology", "baseline")

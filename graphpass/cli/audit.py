@@ -9,8 +9,8 @@ from graphpass.api.audit import AuditKeywords
 from graphpass.cli import options
 from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
+from graphpass.messages.wording import printable
 from graphpass.render.audit import audit_json, audit_text
-from graphpass.wording import printable
 
 
 @click.command("audit", cls=Command)

@@ -10,7 +10,7 @@ from graphpass.cli import options
 from graphpass.cli.draw import viewing
 from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 
 @click.command("diff", cls=Command)

@@ -9,7 +9,7 @@ from graphpass.api.options import Opening, Planning
 from graphpass.cli import options
 from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 viewing = options.together(
     click.option("--focus", metavar="NAME", help="Show this function, cluster, scope or node."),

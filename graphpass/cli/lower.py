@@ -9,10 +9,10 @@ from graphpass.api.lower import LowerKeywords
 from graphpass.cli import options
 from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
+from graphpass.messages.wording import counted
 from graphpass.render.rewriting import audit_summary
 from graphpass.render.text import joined
 from graphpass.render.verification import verification_text
-from graphpass.wording import counted
 
 
 @click.command("lower", cls=Command)

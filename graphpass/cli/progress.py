@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 _QUIET_SECONDS = 0.7
 _FRAME_SECONDS = 0.15

@@ -9,8 +9,8 @@ from graphpass.api.reduce import ReduceKeywords, Reduction
 from graphpass.cli import options
 from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
+from graphpass.messages.wording import counted
 from graphpass.render.text import joined
-from graphpass.wording import counted
 
 
 @click.command("reduce", cls=Command)

@@ -9,7 +9,7 @@ from graphpass.api.rehearse import RehearseKeywords
 from graphpass.cli import options
 from graphpass.cli.help import Command
 from graphpass.cli.reporting import finish, reported
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 _STATUS = {"equal": 0, "close": 0, "weak": 0, "different": 1, "failed": 1, "not-checked": 2}
 

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import click
 
 from graphpass.cli.progress import progress
-from graphpass.errors import GraphpassError
-from graphpass.wording import printable
+from graphpass.messages.errors import GraphpassError
+from graphpass.messages.wording import printable
 
 
 def finish(result: Any, style: str, text: Callable[[Any], str], status: int = 0) -> NoReturn:

@@ -8,15 +8,15 @@ from graphpass.compilation.result import Compilation, MaxBatch, Program, Status
 from graphpass.compilation.signature import SignatureCompiler
 from graphpass.devices.clusters import TpuCluster, cluster_nodes, formed_clusters
 from graphpass.devices.topology import Topology
-from graphpass.errors import GraphpassError, OptionError
 from graphpass.ir import MetaGraph, Model
+from graphpass.messages.errors import GraphpassError, OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.runtime import ChildError, warm_up
 from graphpass.runtime.tpu import Target, TpuCompiler, is_installed
 from graphpass.schema.families import WHILE_OPS
 from graphpass.verification.feeds import given
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running import sides
-from graphpass.wording import listed, printable
 
 DEFAULT_TIMEOUT = 900.0
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from graphpass.analysis.flow import Frame, Tensor, source
+from graphpass.analysis.flow import Frame, FrameTensor, source
 from graphpass.analysis.shapes import Fact, Shapes, infer_shapes
 from graphpass.compilation.requests import InputShapes, Requests
 from graphpass.devices.clusters import TpuCluster
@@ -59,7 +59,8 @@ def inferred_launches(
         for cluster in clusters:
             if cluster.graph is frame.graph and names.intersection(excerpts.output_nodes(cluster)):
                 operands = {
-                    r: _operand(Tensor(frame, r), shapes[r]) for r in excerpts.entering(cluster)
+                    r: _operand(FrameTensor(frame, r), shapes[r])
+                    for r in excerpts.entering(cluster)
                 }
                 launches.append(Launch(cluster, tuple(_path(frame))[::-1], operands))
         for node in (node for name, node in frame.graph.nodes.items() if name in names):
@@ -90,7 +91,9 @@ def observed_launches(launches: Sequence[Launch], requests: Requests, trial: Tri
     lowered = requests.lowered
     top = Frame(lowered.meta, lowered.meta.graph)
     wanted = [
-        [Tensor(frame, ref) for ref in launch.unknown] if (frame := _follow(top, launch)) else []
+        [FrameTensor(frame, ref) for ref in launch.unknown]
+        if (frame := _follow(top, launch))
+        else []
         for launch in launches
     ]
     tensors = list(dict.fromkeys(tensor for own in wanted for tensor in own))
@@ -113,7 +116,7 @@ def _inside(shapes: Shapes, call: Node, inner: Frame) -> Shapes:
     return infer_shapes(inner.meta, inner.graph, given, recorded=False)
 
 
-def _operand(tensor: Tensor, fact: Fact) -> Operand:
+def _operand(tensor: FrameTensor, fact: Fact) -> Operand:
     dtype = dtypes.base(tensor.frame.graph.dtype(tensor.ref))
     if dtype != dtypes.RESOURCE:
         return Operand(dtypes.name(dtype), fact.full_shape, dtype == dtypes.VARIANT)

@@ -11,16 +11,16 @@ from graphpass.compilation.target import placement
 from graphpass.devices.clusters import TpuCluster, cluster_nodes, partitioned_calls
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.topology import Topology
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Node, make_node
 from graphpass.ir.tensors import constant_tensor, tensor_shape
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import in_binary_units
 from graphpass.runtime import Cause, ChildError, ChildLostError
 from graphpass.runtime.compilers import Argument, lower_to_xla, run_bridge
 from graphpass.runtime.tpu import TpuCompiler
 from graphpass.schema import dtypes
 from graphpass.verification.clusters import excerpts
 from graphpass.verification.clusters.checks import xla_obstacle
-from graphpass.wording import in_binary_units
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphpass.errors import GraphpassError, NotApplicableError
+from graphpass.messages.errors import GraphpassError, NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.runtime import ChildError, Value
 from graphpass.verification.feeds.batches import without_batching
 from graphpass.verification.feeds.maker import FeedMaker
@@ -15,7 +16,6 @@ from graphpass.verification.feeds.ports import Entry, Feed
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running.search import Trial, find_trials
 from graphpass.verification.running.subject import SelectedModel, loaded, require_harmless, runnable
-from graphpass.wording import printable
 
 InputShapes: TypeAlias = Mapping[str, tuple[int, ...]]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from graphpass.display import Displayed
+from graphpass.messages.display import Displayed
 
 # "not-checked" means that the question could not be put to the compiler, or got no answer.
 Status: TypeAlias = Literal["compiled", "too-large", "failed", "not-checked"]

@@ -16,10 +16,10 @@ from graphpass.compilation.requests import InputShapes, Requests, ShapesUnknownE
 from graphpass.compilation.result import MaxBatch, Program
 from graphpass.compilation.search import MAX_BATCH, Probe, largest_fitting
 from graphpass.devices.clusters import TpuCluster
-from graphpass.errors import GraphpassError
+from graphpass.messages.errors import GraphpassError
+from graphpass.messages.wording import printable
 from graphpass.runtime import Cause, ChildError
 from graphpass.verification.running.subject import loaded
-from graphpass.wording import printable
 
 DEFAULT_BATCH = 8
 # A CPU would take too long to say whether it accepts a larger request.

@@ -6,9 +6,9 @@ from graphpass.devices.assignment import Assignment, assign_devices
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.slices import GENERATIONS, parse_slice
 from graphpass.devices.topology import Topology
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.runtime.tpu import Target
-from graphpass.wording import printable
 
 
 def target_of(topology: Topology, generation: str | None) -> Target:

@@ -14,9 +14,9 @@ from graphpass.devices.assignment import assign_devices, load_assignment
 from graphpass.devices.hosts import replica_devices, task_of
 from graphpass.devices.metadata import DEPRECATED, ReplicateMetadata
 from graphpass.devices.topology import Topology, load_topology
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.planning.sharding import Policy
-from graphpass.wording import listed, printable
 
 TARGETS = ("tpu", "cpu", "gpu")
 MAX_REPLICAS = 16_384

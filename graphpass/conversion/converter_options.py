@@ -7,12 +7,12 @@ from typing import Any
 from graphpass.analysis.selection import Selection
 from graphpass.conversion.forms.batching import Batching
 from graphpass.devices.topology import parse_topology
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
 from graphpass.ir.marks import must_compile
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.planning.sharding import POLICIES, Policy
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import printable
 
 _NAMING = ("function_alias", "concrete_function_name", "signature_name")
 # BatchFunction's own default.

@@ -16,16 +16,16 @@ from graphpass.devices.clusters import (
     formed_clusters,
     uses_tpu,
 )
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, make_node
 from graphpass.ir.edit import Builder, Names, identity, recolocated, without_orphans
 from graphpass.ir.marks import COMPILED_ATTR, UNOPTIMISED, UNSPECIALISED, WATCHES_ATTR
 from graphpass.ir.tensors import make_constant
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.ops import Trait, has
 from graphpass.ops.stablehlo.call import emulated
 from graphpass.schema import dtypes
 from graphpass.schema.families import is_tpu_op
-from graphpass.wording import printable
 
 _TPU_ATTRS = (
     *(CLUSTER_ATTR, REPLICATION_ATTR, "_pivot_for_cluster", "_tpu_compilation_status"),

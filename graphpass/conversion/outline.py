@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 
 from graphpass.analysis.sites import Site, named_nodes
 from graphpass.conversion.fed_tensors import with_feeds_shielded
-from graphpass.errors import InternalError
 from graphpass.ir import Graph, MetaGraph, Node, Origin, Ref, Signature
 from graphpass.ir.attrs import Shape
 from graphpass.ir.edit import (
@@ -19,6 +18,7 @@ from graphpass.ir.edit import (
     without_orphans,
 )
 from graphpass.ir.validate import wiring_faults
+from graphpass.messages.errors import InternalError
 from graphpass.planning.clusters import Subgraph
 from graphpass.planning.placement import Placement
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphpass.analysis.padding import NotPaddable, Padding, Wishes, analyse_padding
+from graphpass.analysis.padding import NotPaddable, Padding, PadOptions, analyse_padding
 from graphpass.analysis.sites import Site, find_sites
 from graphpass.conversion.convert_options import ConvertOptions
 from graphpass.conversion.forms.length_buckets import with_padding
-from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Signature
 from graphpass.ir.edit import Names
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.planning.placement import Target
 from graphpass.schema import dtypes
-from graphpass.wording import listed, printable
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,16 @@ class PaddedSites:
 def plan_padding(
     meta: MetaGraph, chosen: Sequence[Signature], options: ConvertOptions, target: Target
 ) -> PaddedSites:
-    wishes = Wishes(options.length_buckets, _values(meta, chosen, options.pad), target.batch_axes)
+    pad_options = PadOptions(
+        options.length_buckets, _values(meta, chosen, options.pad), target.batch_axes
+    )
     graphs, functions, buckets, notes, obstacles = {}, list[Graph](), set[int](), [], []
     taken = Names(meta.functions)
     for site in find_sites(meta, chosen):
         names = listed(filter(None, site.signatures)) if any(site.signatures) else ""
         whose = f"signature {names}" if names else "the graph"
         try:
-            padding = analyse_padding(meta, site, wishes)
+            padding = analyse_padding(meta, site, pad_options)
         except NotPaddable as fault:
             node = f", at node {fault.node.name} ({fault.node.op})" if fault.node else ""
             obstacles.append(f"padding may change the answer of {whose}{node}: {fault}")
@@ -119,7 +121,7 @@ def _parsed(text: str, dtype: int) -> Any:
 
 def _notes(site: Site, padding: Padding) -> Iterator[str]:
     longest, shortest = padding.buckets[-1], max(padding.shortest.values())
-    if longest < padding.wishes.buckets[-1]:
+    if longest < padding.pad_options.buckets[-1]:
         yield f"the model has only {longest:,} positions, so no bucket is longer"
     short = f", or shorter than {shortest:,}," if shortest > 1 else ""
     yield f"a request longer than {longest:,}{short} is answered unpadded"

@@ -13,10 +13,11 @@ from graphpass.conversion.pad_sites import plan_padding
 from graphpass.conversion.refusals import batching_refusal, both, placement_refusal
 from graphpass.devices.clusters import formed_clusters, uses_tpu
 from graphpass.devices.hosts import replica_calls, task_of
-from graphpass.errors import ModelError, NotApplicableError, OptionError
 from graphpass.ir import MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import Names
 from graphpass.ir.validate import call_faults
+from graphpass.messages.errors import ModelError, NotApplicableError, OptionError
+from graphpass.messages.wording import in_binary_units, listed, printable
 from graphpass.planning.batching import batching_obstacles, has_open_sizes, place_batched
 from graphpass.planning.clusters import Subgraph
 from graphpass.planning.guesses import guessed_work
@@ -31,7 +32,6 @@ from graphpass.planning.steering import Steering
 from graphpass.planning.weights import weights_of
 from graphpass.schema.families import is_tpu_op
 from graphpass.schema.kernels import Device
-from graphpass.wording import in_binary_units, listed, printable
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def prepare_conversion(model: Model, options: ConvertOptions) -> PreparedConvers
     )
     splits: Mapping[Subgraph, Sequence[Split]] = {}
     if subgraphs and options.cores > 1:
-        wishes = options.shards, options.shard_policy
-        splits = choose_splits(model.label, meta, placements, options.cores, *wishes)
+        pad_options = options.shards, options.shard_policy
+        splits = choose_splits(model.label, meta, placements, options.cores, *pad_options)
     signatures = (*chosen, *affected_signatures)
     plan = Plan(
         model.label,

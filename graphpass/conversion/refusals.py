@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from graphpass.analysis.reasons import GIVEN, named
 from graphpass.conversion.convert_options import ConvertOptions
+from graphpass.messages.wording import Itemised, lines_of, printable
 from graphpass.planning.modules import stranded_module
 from graphpass.planning.placement import Placement
 from graphpass.planning.plan import HostGroup, Plan
-from graphpass.wording import Itemised, lines_of, printable
 
 _MOST_OBSTACLES = 8
 _MOST_REASONS = 4

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from graphpass.conversion.combine import combine
 from graphpass.devices.clusters import cluster_of
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.edit import Builder, Names, identity, recolocated, rewired
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.marks import COMPILED_ATTR, as_compiled
 from graphpass.ir.tensors import constant_values
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.ops import Trait, has, passed_input
 from graphpass.schema import dtypes
-from graphpass.wording import printable
 
 MAX_UNROLLED_NODES = 2_000_000
 CROSS_REPLICA_OPS = frozenset(

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphpass.datasets.wanted import Batch, DataError, MisfitError, Wanted, as_request
 from graphpass.io.tensor_data import Array
-from graphpass.wording import listed, printable
+from graphpass.messages.wording import listed, printable
 
 # NumPy's fixed-width strings drop trailing NUL bytes, which binary payloads often have.
 _LENGTHS = ".lengths"

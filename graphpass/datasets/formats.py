@@ -14,7 +14,7 @@ from graphpass.datasets.text import opened, text_batches
 from graphpass.datasets.wanted import Batch, DataError, Wanted
 from graphpass.io.checksum import masked_crc
 from graphpass.io.read import WARMUP_FILE
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -11,7 +11,7 @@ import numpy as np
 from graphpass.datasets.rows import Row, in_batches
 from graphpass.datasets.wanted import Batch, DataError, Input, MisfitError, Wanted
 from graphpass.io.tensor_data import Array
-from graphpass.wording import printable, shape_text
+from graphpass.messages.wording import printable, shape_text
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA", None: "RGB"}

@@ -10,7 +10,7 @@ from graphpass.datasets.arrays import mapping_batches
 from graphpass.datasets.rows import Columns, Row, columns_for, in_batches
 from graphpass.datasets.text import lines_of
 from graphpass.datasets.wanted import Batch, DataError, MisfitError, Wanted
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 _BODIES = ("instances", "inputs", "examples")
 _BESIDE = ("signature_name", "context")

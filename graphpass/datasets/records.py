@@ -13,8 +13,8 @@ from graphpass.datasets.wanted import Batch, DataError, MisfitError, Wanted, as_
 from graphpass.io.read import WARMUP_FILE
 from graphpass.io.tensor_data import constant_array
 from graphpass.io.warmup import PredictionLog, WarmupError, called_signatures, read_records
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message
-from graphpass.wording import printable
 
 
 def record_batches(path: Path, wanted: Wanted) -> Iterator[Batch]:

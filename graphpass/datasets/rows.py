@@ -12,8 +12,8 @@ from graphpass.datasets.arrays import as_array
 from graphpass.datasets.wanted import Batch, DataError, Input, MisfitError, Wanted
 from graphpass.io.tensor_data import Array
 from graphpass.ir.attrs import Shape, admits
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.schema.messages import message_class
-from graphpass.wording import listed, printable, shape_text
 
 Example = message_class("tensorflow.Example")
 _LISTS = {"string": "bytes_list", "int64": "int64_list"}

@@ -13,7 +13,7 @@ from typing import Any
 from graphpass.datasets.rows import Columns, Row, columns_for, in_batches
 from graphpass.datasets.text import lines_of
 from graphpass.datasets.wanted import Batch, DataError, Input, MisfitError, Wanted
-from graphpass.wording import counted, printable
+from graphpass.messages.wording import counted, printable
 
 _DELIMITERS = ",;\t|"
 # A title and comments may stand above the header.

@@ -9,7 +9,7 @@ from typing import IO, cast
 from graphpass.datasets.rows import Row, in_batches
 from graphpass.datasets.wanted import Batch, DataError, MisfitError, Wanted
 from graphpass.io.text import NOT_TEXT, encoding_of
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 _GZIP = b"\x1f\x8b\x08"
 _START_BYTES = 2**20

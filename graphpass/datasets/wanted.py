@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphpass.errors import OptionError
 from graphpass.io.tensor_data import Array
 from graphpass.ir.attrs import Shape
-from graphpass.wording import listed
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed
 
 _MOST_BYTES = 2**22
 

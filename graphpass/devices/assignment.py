@@ -12,10 +12,10 @@ from graphpass.devices.files import read_message
 from graphpass.devices.rings import ring, snake
 from graphpass.devices.slices import Grid
 from graphpass.devices.topology import Core, Topology, cores_from
-from graphpass.errors import OptionError, OutputError
 from graphpass.io.staging import write_whole
+from graphpass.messages.errors import OptionError, OutputError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import printable
 
 DeviceAssignmentProto = message_class("xla.DeviceAssignmentProto")
 

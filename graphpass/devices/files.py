@@ -6,10 +6,10 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from graphpass.errors import OptionError
 from graphpass.io.text import decoded
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message
-from graphpass.wording import printable
 
 # A whole pod in text form is under 1 MiB.
 _MAX_BYTES = 16 * 2**20

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Node
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 # Marks the call that runs one replica on a host device, with that replica's number.
 REPLICA_ATTR = "_graphpass_replica"

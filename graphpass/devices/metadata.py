@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 
 from graphpass.devices.assignment import Assignment
 from graphpass.devices.topology import Topology, parse_topology
-from graphpass.errors import OptionError
 from graphpass.ir import Node
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 STEP_MARKERS = (
     "STEP_MARK_AT_ENTRY",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphpass.display import Displayed
+from graphpass.messages.display import Displayed
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 import re
 from typing import NamedTuple, TypeAlias
 
-from graphpass.errors import OptionError
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 Grid: TypeAlias = tuple[int, int, int]
 

@@ -14,9 +14,9 @@ from google.protobuf.message import DecodeError
 
 from graphpass.devices.files import read_message
 from graphpass.devices.slices import Slice, parse_slice
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import printable
 
 TopologyProto = message_class("tensorflow.tpu.TopologyProto")
 

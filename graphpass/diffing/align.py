@@ -15,10 +15,10 @@ from graphpass.diffing.labelling import labelled_graph_of
 from graphpass.diffing.moves import pair_across_functions, recorded_moves, seed_by_names
 from graphpass.diffing.pairing import Pairing
 from graphpass.diffing.refinement import exact_pairing
-from graphpass.errors import ModelError
 from graphpass.ir import Graph, MetaGraph, Node
 from graphpass.ir.edit import without_orphans
 from graphpass.ir.inline import inline_calls
+from graphpass.messages.errors import ModelError
 from graphpass.schema.families import PLACEHOLDER_OPS
 from graphpass.schema.messages import Message
 

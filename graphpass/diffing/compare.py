@@ -18,7 +18,7 @@ from graphpass.diffing.labelled_graph import (
 from graphpass.diffing.pass_through import PassThrough, Tensor
 from graphpass.diffing.values import attr_text, contrasted
 from graphpass.ir.marks import COMPILED_ATTR
-from graphpass.wording import listed
+from graphpass.messages.wording import listed
 
 UNUSED = Detail("unused", "true", None)
 _PLACEMENT = frozenset(

@@ -7,8 +7,8 @@ from graphpass.analysis.selection import Selection, select_signatures, signature
 from graphpass.ir import MetaGraph, Model, Signature, TensorInfo
 from graphpass.ir.attrs import Shape, admits, common_shape
 from graphpass.ir.signature import short_key
+from graphpass.messages.wording import shape_text
 from graphpass.schema import dtypes
-from graphpass.wording import shape_text
 
 _Type = tuple[str, Shape]
 

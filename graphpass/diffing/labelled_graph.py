@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from graphpass.errors import InternalError
 from graphpass.ir import MetaGraph, Node, Ref
+from graphpass.messages.errors import InternalError
 from graphpass.schema.families import CALL_OPS, LAUNCH_OPS
 
 CONTROL = "control inputs"

@@ -18,12 +18,12 @@ from graphpass.diffing.weights import (
     open_checkpoint,
     replaced_constants,
 )
-from graphpass.errors import ModelError
 from graphpass.io.paths import same_content
 from graphpass.io.read import PROTO_NAMES, checkpoint_files
 from graphpass.ir import MetaGraph, Model, Node
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import listed, printable
 from graphpass.schema.messages import AttrValue, Message
-from graphpass.wording import listed, printable
 
 _DEVICE_TAGS = {"tpu", "gpu"}
 # These are derived from the graph file, and say nothing of their own.

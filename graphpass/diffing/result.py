@@ -6,7 +6,7 @@ from dataclasses import InitVar, dataclass
 from graphpass.diffing.align import Alignment
 from graphpass.diffing.changes import Change, WeightChange
 from graphpass.diffing.interface import InterfaceChange
-from graphpass.display import Displayed
+from graphpass.messages.display import Displayed
 
 
 @dataclass(frozen=True, repr=False)

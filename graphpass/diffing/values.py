@@ -15,10 +15,10 @@ from graphpass.io.checkpoint_objects import parse_objects, spelled_out
 from graphpass.io.tensor_data import Array, as_numbers, constant_elements
 from graphpass.ir.attrs import Shape, decode_shape
 from graphpass.ir.tensors import tensor_shape
+from graphpass.messages.wording import shape_text
 from graphpass.ops.stablehlo.module import CONTRACTIONS, MAGIC, Module, producer, read_module
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
-from graphpass.wording import shape_text
 
 # Older savers write into a folder with a random name.
 _SAVER_FOLDER = re.compile(rb"_temp_[0-9a-f]{32}/part")

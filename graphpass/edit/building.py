@@ -10,9 +10,9 @@ from graphpass.edit.views import Node, Tensor, dtype_of, tensor_of
 from graphpass.io.tensor_data import storage_dtype, tensor_attr
 from graphpass.ir import make_node
 from graphpass.ir.bfloat16 import bfloat16_bits
+from graphpass.messages.wording import listed
 from graphpass.schema import dtypes
 from graphpass.schema.ops import ArgSpec, op_defs, op_spec
-from graphpass.wording import listed
 
 # Python's numbers get the types that TensorFlow gives them.
 _OF_PYTHON = {"float64": "float32", "int64": "int32"}

@@ -7,7 +7,7 @@ from functools import cached_property
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature
 from graphpass.ir.edit import without_orphans
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.selection import by_preference
 from graphpass.analysis.tensor_paths import TensorPaths, UnknownTensorError
 from graphpass.devices.clusters import CLUSTER_ATTR
-from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
 from graphpass.ir.edit import only
 from graphpass.ir.inline import inline_calls
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 # An edit gives a model of the class that it was given, such as the public one.
 ModelT = TypeVar("ModelT", bound=Model)

@@ -15,13 +15,13 @@ from graphpass.edit.context import PassContext, context_of, location
 from graphpass.edit.inlining import inlinable
 from graphpass.edit.splicing import Guest
 from graphpass.edit.views import GraphView, Node, Tensor, dtype_of, ref_of, tensor_of
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.ir.attrs import Shape, admits, common_shape
 from graphpass.ir.edit import Names
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.signature import short_key
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.schema import dtypes
-from graphpass.wording import listed, printable, shape_text
 
 
 class _SignedView(GraphView):

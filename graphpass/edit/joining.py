@@ -19,14 +19,14 @@ from graphpass.edit.resizing import Forgetting
 from graphpass.edit.rewiring import Rewired
 from graphpass.edit.signature_functions import needed_nodes, with_signature_functions
 from graphpass.edit.splicing import Guest
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.ir import Ref
 from graphpass.ir.edit import Names, identity, only, recolocated, rewired, without_orphans
 from graphpass.ir.metagraph import INIT_SIGNATURE, TRAIN_SIGNATURE
 from graphpass.ir.signature import encode_signature
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import printable
 from graphpass.schema.families import ENTER_OPS, PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS
 from graphpass.schema.messages import Message
-from graphpass.wording import printable
 
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][\w./>-]*", re.ASCII)
 

@@ -10,7 +10,6 @@ from graphpass.edit import objects
 from graphpass.edit.metagraph_def import with_records
 from graphpass.edit.saver import restore_steps
 from graphpass.edit.signature_functions import with_signature_functions
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.checkpoint_objects import matched_objects, read_objects
 from graphpass.io.new_files import NewTensor, with_new_files
@@ -21,10 +20,11 @@ from graphpass.ir.encode import encode_function
 from graphpass.ir.metagraph import INIT_SIGNATURE
 from graphpass.ir.objects import OF_RESOURCES
 from graphpass.ir.walks import reachable
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import listed
 from graphpass.ops.calls import functions_needed
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import listed
 
 NO_OBJECTS = "`tf.saved_model.load` now gives `.signatures`, and no other attribute"
 # Keras 2 saves these for training, and for saving again.

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import read_index
 from graphpass.ir import Files, MetaGraph, Model
 from graphpass.ir.decode import decode_model
 from graphpass.ir.encode import encode_model
+from graphpass.messages.errors import NotApplicableError
 from graphpass.schema.messages import Message
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpass.analysis.flow import Frame, Tensor, Use, walk
+from graphpass.analysis.flow import Frame, FrameTensor, Use, walk
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import PassContext
 from graphpass.edit.saver import Restored
@@ -132,5 +132,5 @@ def _channel_axes(top: Frame, name: str, rank: int) -> list[tuple[int, ...]]:
                     yield tuple(axis for axis, label in enumerate(labels) if label in result)
 
     if name in top.graph.nodes:
-        walk([Tensor(top, Ref(name))], onward)
+        walk([FrameTensor(top, Ref(name))], onward)
     return [*preferred(), (rank - 1,)] if rank > 1 else []

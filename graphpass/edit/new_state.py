@@ -12,7 +12,6 @@ from graphpass.edit.context import location
 from graphpass.edit.metagraph_def import with_records
 from graphpass.edit.saver import Restored, restored, with_saver
 from graphpass.edit.signature_functions import needed_nodes, outlined
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.checkpoint_objects import read_objects
 from graphpass.io.new_files import NewTensor, with_new_files
@@ -21,6 +20,7 @@ from graphpass.ir import Graph, MetaGraph, Model, Ref, TensorInfo
 from graphpass.ir.attrs import encode_shape
 from graphpass.ir.edit import Builder, Names, only, without_orphans
 from graphpass.ir.metagraph import INIT_SIGNATURE
+from graphpass.messages.errors import NotApplicableError
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message, message_class
 

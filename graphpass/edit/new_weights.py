@@ -11,11 +11,11 @@ from graphpass.edit.inlining import ModelT
 from graphpass.edit.saver import restored
 from graphpass.edit.views import Node, ir_node
 from graphpass.edit.weights import checkpoint_of, stored_value, stored_variables
-from graphpass.errors import NotApplicableError
 from graphpass.io.new_files import NewTensor, with_new_files
 from graphpass.io.tensor_data import constant_elements
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import shape_text
 from graphpass.schema import dtypes
-from graphpass.wording import shape_text
 
 
 def with_weights(model: ModelT, values: Mapping[Node, Any]) -> ModelT:

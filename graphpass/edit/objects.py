@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.saver import restore_steps, stored_variable_keys
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.checkpoint_objects import read_objects, restored_keys
 from graphpass.ir import MetaGraph, Model, Ref, TensorInfo
 from graphpass.ir.attrs import encode_shape
 from graphpass.ir.edit import Names
 from graphpass.ir.objects import parameter_name, traces_of
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import listed, printable
 from graphpass.schema.messages import Message
-from graphpass.wording import listed, printable
 
 _NO_ARGUMENTS = ("varargs", "varkw", "defaults")
 

@@ -12,14 +12,14 @@ from graphpass.edit.relation import Core, Joint
 from graphpass.edit.resizing import Forgetting
 from graphpass.edit.views import Node, Tensor, dtype_of, ref_of
 from graphpass.edit.waits import Needs
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Ref
 from graphpass.ir.attrs import Shape, admits, common_shape
 from graphpass.ir.edit import Names, identity, rewired
 from graphpass.ir.walks import post_order, reachable
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS
-from graphpass.wording import printable
 
 
 @dataclass(eq=False)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import location
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Node, Ref
 from graphpass.ir.edit import Builder, Names
 from graphpass.ir.inline import inline_calls
 from graphpass.ir.tensors import constant_values
+from graphpass.messages.errors import NotApplicableError
 from graphpass.ops import Trait, has
 from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes

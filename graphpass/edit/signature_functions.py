@@ -14,11 +14,11 @@ from graphpass.analysis.selection import signature_shape
 from graphpass.edit import objects
 from graphpass.edit.context import captured_constants, location
 from graphpass.edit.metagraph_def import with_records
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature, TensorInfo, make_node
 from graphpass.ir.edit import Builder, Names, only, recolocated, rewired, without_orphans
 from graphpass.ir.signature import encode_signature
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.messages.errors import NotApplicableError
 from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS

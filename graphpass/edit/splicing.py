@@ -10,13 +10,13 @@ from graphpass.analysis.variables import read_only_variables, resource_name
 from graphpass.edit.new_state import variable_key
 from graphpass.edit.saver import Restored, Stored, restored
 from graphpass.edit.weights import checkpoint_of, stored_value
-from graphpass.errors import NotApplicableError
 from graphpass.io.new_files import NewTensor
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature, make_node
 from graphpass.ir.edit import Names, identity, recolocated, rewired, with_functions_renamed
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.ops.calls import IMPLEMENTS, PARTNERS, functions_needed
 from graphpass.schema.families import ENTER_OPS, REFERENCE_VARIABLE_OPS
-from graphpass.wording import printable
 
 
 @dataclass(eq=False)

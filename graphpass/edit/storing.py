@@ -10,10 +10,10 @@ from graphpass.edit.inlining import flattened, inlinable
 from graphpass.edit.metagraph_def import with_records
 from graphpass.edit.saver import Restored, restored, with_saver
 from graphpass.edit.trimming import Saver, require_entry, trimmed
-from graphpass.errors import NotApplicableError
 from graphpass.io.new_files import NewTensor, with_new_files
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
 from graphpass.ir.edit import Builder, Names, only
+from graphpass.messages.errors import NotApplicableError
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import Message

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def
-from graphpass.errors import NotApplicableError
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Graph, MetaGraph, Model, Ref
 from graphpass.ir.metagraph import INIT_SIGNATURE, strings_in
 from graphpass.ir.signature import decode_signature
+from graphpass.messages.errors import NotApplicableError
 from graphpass.ops.calls import functions_needed
 from graphpass.schema.messages import Message
 

@@ -14,10 +14,10 @@ from graphpass.io.tensor_data import Array, constant_array
 from graphpass.ir.decode import decode_model
 from graphpass.ir.tensors import constant_tensor
 from graphpass.ir.walks import post_order
+from graphpass.messages.wording import printable
 from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.schema.messages import GraphDef
-from graphpass.wording import printable
 
 
 class GraphView:

@@ -7,15 +7,15 @@ from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import context_of
 from graphpass.edit.saver import Restored, Stored, restored
 from graphpass.edit.views import GraphView, Node
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.io.read import checkpoint_files
 from graphpass.io.tensor_data import Array, as_numbers, entry_shape, read_tensor
 from graphpass.ir import Graph, Model
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import Message
-from graphpass.wording import printable
 
 
 def weights(model: Model) -> dict[Node, Array]:

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
-from graphpass.errors import ModelError
 from graphpass.io.scratch import scratch_folder
-from graphpass.wording import in_binary_units, printable
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import in_binary_units, printable
 
 MAX_ENTRIES = 100_000
 MAX_BYTES = 64 * 2**30

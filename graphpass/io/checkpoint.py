@@ -10,10 +10,10 @@ from pathlib import Path
 import cramjam
 from google.protobuf.message import DecodeError
 
-from graphpass.errors import ModelError
 from graphpass.io.varint import read_varints
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import printable
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_BYTES = 48

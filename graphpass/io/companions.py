@@ -12,13 +12,13 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphpass.errors import ModelError, OptionError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.paths import resolved
 from graphpass.io.read import PROTO_NAMES, WARMUP_FILE, asset_paths, checkpoint_prefix, shards_at
 from graphpass.io.text import read_small
 from graphpass.ir import Model
-from graphpass.wording import printable
+from graphpass.messages.errors import ModelError, OptionError
+from graphpass.messages.wording import printable
 
 # What Keras, TensorFlow and TF Serving read if it is there.
 _OPTIONAL = (

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpass.errors import OutputError
 from graphpass.io.access import readers_of
 from graphpass.io.checkpoint import read_index
 from graphpass.io.checkpoint_subset import copy_entry, index_table, kept_records, pad
@@ -26,9 +25,10 @@ from graphpass.io.varint import varint
 from graphpass.io.write import tell_of_foreign, write_model
 from graphpass.ir import Model
 from graphpass.ir.attrs import encode_shape
+from graphpass.messages.errors import OutputError
+from graphpass.messages.wording import printable
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import printable
 
 _ENTRY = message_class("tensorflow.BundleEntryProto")
 

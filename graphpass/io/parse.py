@@ -6,11 +6,11 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from graphpass.errors import ModelError
 from graphpass.io.checkpoint import MAGIC
 from graphpass.io.text import with_plain_line_ends
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import POOL, GraphDef, Message, MetaGraphDef, SavedModel
-from graphpass.wording import printable
 
 MAX_PROTO_BYTES = 2**31 - 1
 LFS_POINTER = b"version https://git-lfs"

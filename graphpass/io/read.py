@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from graphpass.errors import ModelError
 from graphpass.io.access import readers_of
 from graphpass.io.parse import BARE_CHECKPOINT, CHUNKED, parse_file
 from graphpass.ir import Files, Model
 from graphpass.ir.decode import decode_model
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import listed, printable
 from graphpass.schema.messages import message_class
-from graphpass.wording import listed, printable
 
 PROTO_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 WARMUP_FILE = Path("assets.extra/tf_serving_warmup_requests")

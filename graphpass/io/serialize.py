@@ -11,12 +11,12 @@ from dataclasses import replace
 
 from google.protobuf.message import EncodeError
 
-from graphpass.errors import OutputError
 from graphpass.io.parse import MAX_PROTO_BYTES
 from graphpass.io.varint import read_varints, varint
 from graphpass.ir import Graph, Model, Node
 from graphpass.ir.encode import encode_model
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
+from graphpass.messages.errors import OutputError
 from graphpass.schema.messages import POOL, AttrValue, Message
 
 LARGE_CONSTANT_BYTES = 2**20

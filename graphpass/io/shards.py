@@ -1,11 +1,11 @@
 """Whether a model's checkpoint is all there."""
 
-from graphpass.errors import ModelError
 from graphpass.io.checkpoint import read_index
 from graphpass.io.parse import LFS_POINTER
 from graphpass.io.read import checkpoint_prefix, shards_at
 from graphpass.ir import Model
-from graphpass.wording import printable
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 
 _STEP = "copy or download the whole model again"
 

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from graphpass.errors import ModelError
 from graphpass.io.checkpoint import OBJECT_GRAPH_KEY as OBJECT_GRAPH_KEY
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.checksum import masked_crc
@@ -14,9 +13,10 @@ from graphpass.io.varint import read_varints
 from graphpass.ir.attrs import encode_shape
 from graphpass.ir.bfloat16 import bfloat16_bits, bfloat16_values
 from graphpass.ir.tensors import tensor_shape
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.schema import dtypes
 from graphpass.schema.messages import AttrValue, Message
-from graphpass.wording import printable
 
 Array: TypeAlias = np.ndarray[Any, Any]
 

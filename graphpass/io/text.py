@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from graphpass.errors import OptionError
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 NOT_TEXT = "is not text in UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8"
 _MAX_BYTES = 2**28

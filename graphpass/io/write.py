@@ -10,8 +10,6 @@ from concurrent import futures
 from pathlib import Path
 from typing import TypeAlias
 
-from graphpass.background import in_background
-from graphpass.errors import OutputError
 from graphpass.io.access import make_folders, readers_of, restrict
 from graphpass.io.checkpoint_subset import write_kept_tensors
 from graphpass.io.companions import companions, needed_files
@@ -26,7 +24,9 @@ from graphpass.io.read import (
 from graphpass.io.serialize import serialized_parts
 from graphpass.io.staging import NEW, move_into_place, move_sparing, staging_folder
 from graphpass.ir import Model
-from graphpass.wording import listed, printable
+from graphpass.messages.errors import OutputError
+from graphpass.messages.wording import listed, printable
+from graphpass.support.background import in_background
 
 # Waits for the copies that were begun early, and gives each by the file that it is a copy of.
 EarlyCopies: TypeAlias = Callable[[], Mapping[Path, Path]]

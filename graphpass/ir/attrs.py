@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from graphpass.errors import InternalError
+from graphpass.messages.errors import InternalError
 from graphpass.schema.messages import AttrValue, Message
 
 # None stands for an unknown rank, or an unknown dimension.

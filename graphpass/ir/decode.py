@@ -7,12 +7,12 @@ from functools import cache, partial
 from sys import intern
 from types import MappingProxyType
 
-from graphpass.errors import ModelError
 from graphpass.ir.attrs import BorrowedAttrs, encode_attr
 from graphpass.ir.graph import Graph, Result
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.model import Files, Model
 from graphpass.ir.node import ARG, Node, Origin, Ref
+from graphpass.messages.errors import ModelError
 from graphpass.schema.messages import Message, MetaGraphDef, RawNode
 from graphpass.schema.ops import OpSpec, op_spec, spec_of
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphpass.errors import InternalError
 from graphpass.ir.attrs import BorrowedAttrs
 from graphpass.ir.decode import origin_of
 from graphpass.ir.graph import Graph
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.model import Model
 from graphpass.ir.node import Node, Ref
+from graphpass.messages.errors import InternalError
 from graphpass.schema.messages import FunctionDef, GraphDef, Message
 from graphpass.schema.ops import op_defs
 

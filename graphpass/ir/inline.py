@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphpass.errors import ModelError
 from graphpass.ir.edit import Names, identity, only, recolocated, rewired
 from graphpass.ir.graph import Graph
 from graphpass.ir.limits import MAX_CALL_DEPTH, MAX_INLINED_NODES
 from graphpass.ir.marks import COMPILED_ATTR, as_compiled, must_compile
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.node import Node, Origin, Ref, make_node
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.schema import dtypes
 from graphpass.schema.families import READ_OPS, TF1_CONTROL_FLOW_OPS
-from graphpass.wording import printable
 
 
 class Inlined(NamedTuple):

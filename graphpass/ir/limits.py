@@ -2,11 +2,11 @@
 
 from weakref import WeakKeyDictionary
 
-from graphpass.errors import ModelError
 from graphpass.ir.graph import Graph
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.tensors import constant_bytes
-from graphpass.wording import printable
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 
 MAX_CALL_DEPTH = 200
 MAX_INLINED_NODES = 2_000_000

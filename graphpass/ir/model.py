@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from graphpass.errors import OptionError
 from graphpass.ir.metagraph import MetaGraph
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message
-from graphpass.wording import printable
 
 Kind: TypeAlias = Literal["graphdef", "metagraph", "savedmodel"]
 

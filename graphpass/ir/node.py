@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from typing import Any, NamedTuple, TypeVar
 
-from graphpass.errors import ModelError
 from graphpass.ir.attrs import BorrowedAttrs, decode_attr, encode_attr, function_names
 from graphpass.ir.op_types import MAX_TENSORS_PER_ARG, OpTypes, op_types
-from graphpass.records import record
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.schema.messages import Message
 from graphpass.schema.ops import OpSpec, op_spec
-from graphpass.wording import printable
+from graphpass.support.records import record
 
 # A function's argument is a node with this op, whose name is listed in `Graph.args`.
 _T = TypeVar("_T")

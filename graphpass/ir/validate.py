@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from graphpass.errors import ModelError
 from graphpass.ir.graph import Graph
 from graphpass.ir.limits import require_within_limits
 from graphpass.ir.metagraph import MetaGraph
 from graphpass.ir.model import Model
 from graphpass.ir.node import Ref
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.schema.ops import op_spec
-from graphpass.wording import printable
 
 
 class Fault(NamedTuple):

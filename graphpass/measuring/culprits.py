@@ -17,15 +17,15 @@ from graphpass.ir.edit import Builder, Names, alone
 from graphpass.measuring.gates import failed_gate, least_agreement
 from graphpass.measuring.requests import Request, data_requests, subject_for
 from graphpass.measuring.tally import Tally
+from graphpass.messages.wording import counted
 from graphpass.runtime import Value, wire
 from graphpass.schema.dtypes import FLOAT32
 from graphpass.verification import VerifyOptions
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.ports import Feed
-from graphpass.verification.judging.twins import twins
+from graphpass.verification.judging.duplicates import duplicates
 from graphpass.verification.running.search import find_trials
 from graphpass.verification.running.subject import Loaded, SelectedModel, loaded
-from graphpass.wording import counted
 
 _MOST_PROBES = 64
 _MADE_UP_ROWS = 8
@@ -137,7 +137,7 @@ class _Probe:
 
     def _asked(self) -> Iterator[Request]:
         subject = self.running.subject
-        same = twins(subject, subject)
+        same = duplicates(subject, subject)
         names = [name for name, e in subject.entries.items() if e.outputs and name not in same]
         if self.options.feeds:
             yield from data_requests(self.running, names, self.options)

@@ -42,7 +42,7 @@ _NEAREST = 48
 _SOURCES = ("Const", "ReadVariableOp", *VARIABLE_OPS)
 
 
-class Step(NamedTuple):
+class TimedOp(NamedTuple):
     """All runs of one op in a request, by the name that it has once calls are inlined."""
 
     op: str
@@ -52,9 +52,9 @@ class Step(NamedTuple):
     shape: tuple[int, ...] | None
 
 
-def typical_steps(requests: Sequence[Sequence[Sequence[Any]]]) -> dict[str, Step]:
+def typical_steps(requests: Sequence[Sequence[Sequence[Any]]]) -> dict[str, TimedOp]:
     """The median of several requests, as the child's `steps` lists each."""
-    times, found = defaultdict[str, list[float]](list), dict[str, Step]()
+    times, found = defaultdict[str, list[float]](list), dict[str, TimedOp]()
     for request in requests:
         found = {}
         for name, op, seconds, size, shape in request:
@@ -62,10 +62,10 @@ def typical_steps(requests: Sequence[Sequence[Sequence[Any]]]) -> dict[str, Step
                 # The session's own plumbing.
                 continue
             path = _INSERTED.sub("", name)
-            old = found.get(path, Step(op, 0, 0, 0, None))
+            old = found.get(path, TimedOp(op, 0, 0, 0, None))
             is_alias = only_copies(op) or op in _SOURCES
             sums = old.seconds + seconds, max(old.size, size * (not is_alias)), old.runs + 1
-            found[path] = Step(op, *sums, None if shape is None else tuple(shape))
+            found[path] = TimedOp(op, *sums, None if shape is None else tuple(shape))
         for path, step in found.items():
             times[path].append(step.seconds)
     return {path: s._replace(seconds=statistics.median(times[path])) for path, s in found.items()}
@@ -78,7 +78,7 @@ class Account:
     meta: MetaGraph
     entry: Entry
     feed: Feed
-    traced: Mapping[str, Step]
+    traced: Mapping[str, TimedOp]
     _open: set[str] = field(default_factory=set)
 
     @cached_property
@@ -90,7 +90,7 @@ class Account:
         return only(graph, graph.run_by(signature) | {ref.node for ref in signature.fed})
 
     @cached_property
-    def observed(self) -> dict[str, Step]:
+    def observed(self) -> dict[str, TimedOp]:
         """A call that the session does not inline, as Keras's LSTM is, reports its ops by their
         bare names. Those take its place, and calls that share a name share its time."""
         known, found = self.graph.nodes, dict(self.traced)
@@ -107,7 +107,7 @@ class Account:
                 seconds = step.seconds * self.traced[call].seconds / total
                 runs = max(step.runs // len(owners), 1)
                 shape = step.shape if len(owners) == 1 else None
-                found[f"{call}/{path}"] = Step(step.op, seconds, step.size, runs, shape)
+                found[f"{call}/{path}"] = TimedOp(step.op, seconds, step.size, runs, shape)
             if len(owners) > 1 and step.runs > len(owners):
                 self._open.update(owners)
         return found
@@ -120,7 +120,7 @@ class Account:
         return dict(self._walk(self.graph, shapes, "", 1, 0))
 
     @cached_property
-    def steps(self) -> dict[str, Step]:
+    def steps(self) -> dict[str, TimedOp]:
         """A fused op has the name of its last node, and here gets that of its product."""
         found, nodes = dict(self.observed), self.nodes
         for path, step in self.observed.items():

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field, replace
 
 from graphpass.datasets.arrays import Request as Whole
 from graphpass.datasets.wanted import MisfitError
-from graphpass.errors import GraphpassError, OptionError
 from graphpass.ir import Model
 from graphpass.measuring.gates import failed_gate
 from graphpass.measuring.requests import Request, data_requests
 from graphpass.measuring.tally import Tally
+from graphpass.messages.errors import GraphpassError, OptionError
+from graphpass.messages.wording import counted, printable
 from graphpass.runtime import ChildError
 from graphpass.verification import Verification, VerifyOptions, verifier
 from graphpass.verification.compare import is_inexact
@@ -25,13 +26,12 @@ from graphpass.verification.execution import is_settled
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.ports import Feed
 from graphpass.verification.judging.answers import gaps
+from graphpass.verification.judging.duplicates import duplicates
 from graphpass.verification.judging.loss import allowing_for_weights
 from graphpass.verification.judging.rounding import allowing_for_rounding
-from graphpass.verification.judging.twins import twins
 from graphpass.verification.running import sides
 from graphpass.verification.running.search import Trial
 from graphpass.verification.running.subject import Loaded, SelectedModel, loaded, runnable
-from graphpass.wording import counted, printable
 
 _MOST_SUSPECTS = 16
 _SECONDS_BETWEEN_REPORTS = 5.0
@@ -45,7 +45,7 @@ def with_all_rows(
     old = sides.selected(before, options.selection)
     if (new := sides.counterpart(old, after)) is None or found.proof is None:
         return found
-    same = twins(old, old) if is_settled(found.proof) else {}
+    same = duplicates(old, old) if is_settled(found.proof) else {}
     names = [n for n, e in old.entries.items() if n in new.entries and e.outputs and n not in same]
     if found.verdict == "equal" and (rows := _rows_if_all_were_sent(old, names, options)):
         return replace(found, rows=rows)

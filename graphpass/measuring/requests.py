@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphpass.datasets.wanted import MisfitError
-from graphpass.errors import GraphpassError
 from graphpass.ir import Model
+from graphpass.messages.errors import GraphpassError
+from graphpass.messages.wording import printable
 from graphpass.runtime import ChildError
 from graphpass.verification import VerifyOptions
 from graphpass.verification.feeds import given
@@ -22,7 +23,6 @@ from graphpass.verification.running.subject import (
     require_harmless,
     runnable,
 )
-from graphpass.wording import printable
 
 
 class UnrunnableError(GraphpassError):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphpass.display import Displayed
+from graphpass.messages.display import Displayed
 
 
 @dataclass(frozen=True)

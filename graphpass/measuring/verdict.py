@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphpass.errors import GraphpassError
 from graphpass.ir import Model
 from graphpass.measuring.gates import failed_gate
+from graphpass.messages.errors import GraphpassError
 from graphpass.verification import Verification, VerifyOptions, verifier
 from graphpass.verification.feeds.batches import largest_request
 from graphpass.verification.result import Loss

@@ -6,6 +6,7 @@ from typing import Any
 from graphpass.diffing.keys import Numbering
 from graphpass.diffing.labelled_graph import CONTROL
 from graphpass.diffing.values import attr_text
+from graphpass.messages.wording import printable
 from graphpass.ops import Trait, has
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.evidence import LEVELS
@@ -17,7 +18,6 @@ from graphpass.pictures.tree import Group
 from graphpass.pictures.views import View, Viewer
 from graphpass.render.changes import MARKS
 from graphpass.render.text import joined, percent
-from graphpass.wording import printable
 
 _FLOATS = ("float", "bfloat")
 _MOVING = Trait.COPY | Trait.GATE | Trait.TPU_COPY | Trait.CONVERTS

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from graphpass.diffing.grouping import retyping
 from graphpass.diffing.labelled_graph import CONTROL
 from graphpass.ir.walks import reachable
+from graphpass.messages.wording import counted, printable
 from graphpass.pictures.evidence import weakest
 from graphpass.pictures.scene import Item, Scene, replica_of
 from graphpass.pictures.tree import Group, Part, Tree
 from graphpass.render.changes import MARKS, detail_line
 from graphpass.render.op_tally import op_tally
 from graphpass.render.text import percent
-from graphpass.wording import counted, printable
 
 _WIDEST = 46
 _LEAST_SHARE_SHOWN = 0.01

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import graphviz
 
+from graphpass.messages.wording import printable
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.layout import arrange, effort
 from graphpass.pictures.views import View
-from graphpass.wording import printable
 
 # Line colour, fill and line style. Each change also has a mark and a word in its box.
 _STATUS = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.pictures.tree import Group, Part
 from graphpass.pictures.views import MOST_BOXES, View, Viewer
-from graphpass.wording import listed, printable
 
 _HOPS = 2
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import graphviz
 
-from graphpass.errors import GraphpassError, OutputError
 from graphpass.ir.walks import post_order
+from graphpass.messages.errors import GraphpassError, OutputError
+from graphpass.messages.wording import printable
 from graphpass.pictures.boxes import Box
 from graphpass.pictures.views import View
-from graphpass.wording import printable
 
 # Points for each character and line of the page's monospaced text.
 _CHARACTER, _LINE = 7.25, 16

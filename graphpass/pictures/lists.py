@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from graphpass.messages.wording import counted
 from graphpass.pictures.evidence import LEVELS
 from graphpass.pictures.markup import Markup, tag
 from graphpass.pictures.scene import Scene
 from graphpass.pictures.sections import reason_chip
 from graphpass.planning.plan import Plan
 from graphpass.render.plan import telling_first
-from graphpass.wording import counted
 
 
 def host_list(scene: Scene, plan: Plan) -> Markup:

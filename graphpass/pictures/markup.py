@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
-from graphpass.wording import printable
+from graphpass.messages.wording import printable
 
 
 class Markup(str):

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from graphpass.ir import ARG, Node
+from graphpass.messages.wording import counted, listed, shape_text
 from graphpass.ops.stablehlo.call import platforms
-from graphpass.ops.stablehlo.module import CALL_MODULE, Result, module_of, producer
-from graphpass.ops.stablehlo.unfolding import ARGUMENT, Step, unfolded
+from graphpass.ops.stablehlo.module import CALL_MODULE, ModuleValue, module_of, producer
+from graphpass.ops.stablehlo.unfolding import ARGUMENT, UnfoldedOp, unfolded
 from graphpass.pictures.scene import Item, Link, Scene, Sheet, new_item
-from graphpass.wording import counted, listed, shape_text
 
 _DTYPES = {"f": "float", "bf": "bfloat", "i": "int", "ui": "uint"}
 
@@ -53,7 +53,7 @@ def add_modules(scene: Scene) -> None:
             inner.role = inner.role or "output" * (not inner.fixed)
 
 
-def _is_fixed(step: Step, fixed: set[str]) -> bool:
+def _is_fixed(step: UnfoldedOp, fixed: set[str]) -> bool:
     """Whether it follows from weights, constants and sizes, so that it folds into its user."""
     one = step.instruction
     if one.op == ARGUMENT or one.regions or not one.results:
@@ -61,7 +61,7 @@ def _is_fixed(step: Step, fixed: set[str]) -> bool:
     return one.op == "get_dimension_size" or all(ref.node in fixed for ref in step.inputs)
 
 
-def _item(step: Step, sheet: int, is_fixed: bool) -> Item:
+def _item(step: UnfoldedOp, sheet: int, is_fixed: bool) -> Item:
     op = step.instruction.op
     node = Node(step.name, ARG if op == ARGUMENT else op, step.inputs, (), "", {}, None)
     item = new_item(node, sheet, is_fixed)
@@ -70,7 +70,7 @@ def _item(step: Step, sheet: int, is_fixed: bool) -> Item:
     return item
 
 
-def _type(value: Result) -> str:
+def _type(value: ModuleValue) -> str:
     kind = value.dtype.rstrip("0123456789")
     dtype = _DTYPES[kind] + value.dtype[len(kind) :] if kind in _DTYPES else value.dtype
     sizes = "" if value.sizes is None else shape_text(value.sizes)

@@ -10,12 +10,13 @@ from typing import Any
 from graphpass.analysis.selection import Selection, select
 from graphpass.diffing import Change, Diff
 from graphpass.diffing.result import alignments_of
-from graphpass.errors import OptionError, OutputError
 from graphpass.io.paths import resolved
 from graphpass.io.read import checkpoint_files
 from graphpass.io.staging import write_whole
 from graphpass.ir import Model
 from graphpass.ir.model import Readers
+from graphpass.messages.errors import OptionError, OutputError
+from graphpass.messages.wording import counted, listed, printable
 from graphpass.pictures.atlas import Atlas
 from graphpass.pictures.dot import dot_source
 from graphpass.pictures.focus import first_view
@@ -36,7 +37,6 @@ from graphpass.render.changes import (
     weight_counts,
     weight_line,
 )
-from graphpass.wording import counted, listed, printable
 
 FORMATS = (".html", ".svg", ".png", ".pdf", ".dot")
 _MOST_STEPS = 2000

@@ -8,9 +8,9 @@ from graphpass.devices.hosts import replica_calls
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.topology import Core, Topology
 from graphpass.ir import MetaGraph, Node
+from graphpass.messages.wording import counted
 from graphpass.pictures.markup import Markup, tag, together
 from graphpass.pictures.scene import replica_of
-from graphpass.wording import counted
 
 _MOST_CHIPS = 1024
 

@@ -16,8 +16,8 @@ from graphpass.pictures.shares import mark_plan
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.render.changes import headline
 from graphpass.render.plan import plan_headline
+from graphpass.support.version import VERSION
 from graphpass.verification import Verification
-from graphpass.version import VERSION
 
 
 def conversion_report(

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphpass import steps
 from graphpass.analysis.cost import Costs
 from graphpass.analysis.selection import default_outputs
 from graphpass.analysis.shapes import infer_shapes
@@ -16,6 +15,7 @@ from graphpass.diffing.labelling import cluster_functions
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.limits import MAX_CALL_DEPTH
 from graphpass.ir.walks import reachable
+from graphpass.messages import steps
 from graphpass.ops import Trait, has
 from graphpass.pictures.edge_shapes import EdgeShapes, Size
 from graphpass.pictures.loops import Scopes, looped_scopes, scopes_of

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from graphpass.auditing.findings import Audit
+from graphpass.messages.wording import counted, listed
 from graphpass.pictures.markup import Markup, section, table, tag, together
-from graphpass.planning.plan import Plan, Tensor
+from graphpass.planning.plan import ClusterTensor, Plan
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.render.op_tally import op_tally
 from graphpass.render.plan import ROUTINE, plan_headline, refusal_text, telling_first
@@ -14,7 +15,6 @@ from graphpass.render.rehearsal import rehearsal_text
 from graphpass.render.text import percent, typed
 from graphpass.render.verification import verdict_text, verification_text
 from graphpass.verification import Verification
-from graphpass.wording import counted, listed
 
 # Far apart, and none of them the clusters' blue.
 _HUES = (28, 150, 315, 55, 275, 355, 95, 182)
@@ -74,7 +74,7 @@ def plan_section(plan: Plan) -> Markup:
     )
 
 
-def _tensors(tensors: Sequence[Tensor], last: str = "") -> Markup:
+def _tensors(tensors: Sequence[ClusterTensor], last: str = "") -> Markup:
     lines = [
         typed(t.dtype, t.shape)
         + ("" if t.batch_axis is None else f", split on axis {t.batch_axis}")

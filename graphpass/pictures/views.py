@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import NamedTuple
 
+from graphpass.messages.wording import counted
 from graphpass.pictures.boxes import Box, Boxes, clipped, count_lines
 from graphpass.pictures.edge_shapes import crossing_text
 from graphpass.pictures.modules import add_modules
 from graphpass.pictures.scene import NOT_SERVING, Item, Link, Scene, replica_of
 from graphpass.pictures.tree import Group, Part, Tree, leaves_of
-from graphpass.wording import counted
 
 MOST_BOXES = 300
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphpass.analysis.flow import Frame, Tensor, Use, walk
+from graphpass.analysis.flow import Frame, FrameTensor, Use, walk
 from graphpass.analysis.variables import loading_nodes
 from graphpass.diffing import Detail, WeightChange
 from graphpass.edit.saver import restore_steps
@@ -55,7 +55,10 @@ class _Users:
             users.append(use)
             return ()
 
-        walk([Tensor(Frame(self.meta, graph) if graph.name else self.top, Ref(node.name))], onward)
+        walk(
+            [FrameTensor(Frame(self.meta, graph) if graph.name else self.top, Ref(node.name))],
+            onward,
+        )
         for use in users:
             if graph.name or _outermost(use).name in self.running:
                 yield use.frame.graph.name, use.node.name

@@ -17,6 +17,7 @@ from graphpass.analysis.shapes import Shapes
 from graphpass.analysis.sites import Site
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
 from graphpass.ir.limits import MAX_CALL_DEPTH
+from graphpass.messages.wording import Itemised, lines_of
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import bound_inputs, is_invariant
 from graphpass.ops.symbolic.facts import symbols_in
@@ -29,7 +30,6 @@ from graphpass.schema.families import (
     WHILE_OPS,
 )
 from graphpass.schema.kernels import Device
-from graphpass.wording import Itemised, lines_of
 
 _MASK_INSTEAD = " (export it with `tf.where(mask, a, b)` or a reduction, which keep the sizes)"
 _HANDLE_DTYPES = frozenset({dtypes.RESOURCE, dtypes.VARIANT})

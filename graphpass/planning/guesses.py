@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from graphpass.analysis.cost import Costs, unknown_ops
 from graphpass.ir import MetaGraph
+from graphpass.messages.wording import listed
 from graphpass.ops import describe
 from graphpass.ops.stablehlo.module import CALL_MODULE
 from graphpass.planning.placement import Placement
-from graphpass.wording import listed
 
 
 class Guesses(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from graphpass.ir import MetaGraph
+from graphpass.messages.wording import printable
 from graphpass.ops.stablehlo.call import is_tpu_only
 from graphpass.ops.stablehlo.module import CALL_MODULE
 from graphpass.planning.placement import Placement
-from graphpass.wording import printable
 
 
 def stranded_module(placements: Sequence[Placement]) -> str | None:

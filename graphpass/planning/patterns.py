@@ -4,9 +4,9 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 
-from graphpass.errors import OptionError
 from graphpass.ir import Node
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 
 class Patterns:

@@ -8,18 +8,18 @@ from graphpass.analysis.batch import Reduction
 from graphpass.analysis.cost import transfer_bytes
 from graphpass.analysis.reasons import Cause
 from graphpass.analysis.sites import Parent
-from graphpass.display import Displayed
 from graphpass.ir import Ref
 from graphpass.ir.attrs import Shape
+from graphpass.messages.display import Displayed
+from graphpass.messages.wording import lines_of
 from graphpass.planning.clusters import Subgraph
 from graphpass.planning.placement import Placement
 from graphpass.schema import dtypes
 from graphpass.schema.families import WHILE_OPS
-from graphpass.wording import lines_of
 
 
 @dataclass(frozen=True)
-class Tensor:
+class ClusterTensor:
     """A tensor by name. In `shape`, None is an unknown size, or an unknown rank.
 
     `batch_axis` is the axis along which replicas share it, and None where each holds it whole.
@@ -55,9 +55,9 @@ class Cluster:
     signatures: tuple[str, ...]
     nodes: tuple[str, ...]
     ops: Mapping[str, int]
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[ClusterTensor, ...]
     variables: tuple[str, ...]
-    outputs: tuple[Tensor, ...]
+    outputs: tuple[ClusterTensor, ...]
     share: float
     after: tuple[str, ...]
     reductions: tuple[str, ...]
@@ -179,10 +179,10 @@ def _cluster(placement: Placement, subgraph: Subgraph, name: str, share: float) 
     site = placement.site
     graph = site.graph
 
-    def tensor(ref: Ref) -> Tensor:
+    def tensor(ref: Ref) -> ClusterTensor:
         dtype = dtypes.name(dtypes.base(graph.dtype(ref)))
         rows = placement.rows(ref)
-        return Tensor(str(ref), dtype, placement.shapes[ref].sizes, rows and rows.axis)
+        return ClusterTensor(str(ref), dtype, placement.shapes[ref].sizes, rows and rows.axis)
 
     handles = [ref for ref in subgraph.inputs if graph.dtype(ref) == dtypes.RESOURCE]
     changes = placement.splitting.changes if placement.splitting else {}

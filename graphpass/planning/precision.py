@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphpass.analysis.batch import Reduction
-from graphpass.analysis.exact_values import Value, ValueFlow
+from graphpass.analysis.exact_values import FunctionTensor, ValueFlow
 from graphpass.analysis.op_support import kernel_obstacle
 from graphpass.analysis.sites import Site
 from graphpass.ir import Graph, MetaGraph, Node, Ref
@@ -45,7 +45,7 @@ def needing_float32(meta: MetaGraph, site: Site) -> set[tuple[str, str]]:
         inner.append(site.graph)
         site = site.parent.site
     flow = ValueFlow(meta, site.graph, site.demands, inner, [graph.name for graph in inner])
-    return flow.harmed_by_rounding(Value(site.graph.name, ref) for ref in site.fed)
+    return flow.harmed_by_rounding(FunctionTensor(site.graph.name, ref) for ref in site.fed)
 
 
 def choose_bfloat16(

@@ -4,14 +4,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphpass.analysis.variables import resource_name
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.planning.clusters import Subgraph
 from graphpass.planning.patterns import Patterns
 from graphpass.planning.placement import Placement
 from graphpass.planning.weights import Weight, weights_of
 from graphpass.schema import dtypes
-from graphpass.wording import printable
 
 # Below this, the exchange between cores costs more than the memory is worth.
 LARGE_WEIGHT_BYTES = 2**18

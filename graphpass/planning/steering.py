@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from graphpass.analysis.reasons import Cause, Reason
 from graphpass.analysis.sites import Site
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.planning.patterns import Patterns
-from graphpass.wording import listed, printable
 
 
 class Steering:

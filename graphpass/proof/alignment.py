@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from graphpass.ir import Node
 from graphpass.ir.walks import reachable
+from graphpass.messages.wording import listed
 from graphpass.ops import Trait, has
 from graphpass.proof import folds, layouts
 from graphpass.proof.constants import INT8_BITS, Constants, Known, agree, bits_of, sizes_of, uncast
@@ -23,7 +24,6 @@ from graphpass.proof.terms import Terms
 from graphpass.proof.trace import Trace
 from graphpass.proof.widening import WIDENED
 from graphpass.schema import dtypes
-from graphpass.wording import listed
 
 _DATA = ("data", "file", "asset", "restored", "after", "unprepared")
 _SETS = ("effects", "writes")

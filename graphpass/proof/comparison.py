@@ -9,7 +9,7 @@ from graphpass.io.tensor_data import tensor_keys
 from graphpass.proof import differences as checks
 from graphpass.proof.alignment import Alignment, is_operand
 from graphpass.proof.constants import Constants, Evaluate, Known, agree
-from graphpass.proof.loaded import Program, Run
+from graphpass.proof.loaded import Execution, ReadModel
 from graphpass.proof.result import Difference, Place
 
 
@@ -20,7 +20,7 @@ class Comparer:
     evaluate: Evaluate | None
     _computed: dict[int, Known | None] = field(default_factory=dict)
 
-    def differences(self, before: Run, after: Run, name: str) -> list[Difference]:
+    def differences(self, before: Execution, after: Execution, name: str) -> list[Difference]:
         """Empty only if `after` does what `before` does."""
         entries, terms = (name,), before.trace.terms
         if failed := checks.undecided(before, after, entries):
@@ -45,7 +45,7 @@ class Comparer:
         return [*(found or islice(checks.new_claims(before, after, entries), 1)), *claims]
 
 
-def _renumbered(run: Run, same: Mapping[int, int]) -> Run:
+def _renumbered(run: Execution, same: Mapping[int, int]) -> Execution:
     """AFTER's run, with what it states and orders said of BEFORE's terms."""
 
     def old(given: tuple[int, ...]) -> tuple[int, ...]:
@@ -65,7 +65,7 @@ def _renumbered(run: Run, same: Mapping[int, int]) -> Run:
     return run._replace(trace=trace, effects=replace(run.effects, noted=noted))
 
 
-def new_data(before: Program, after: Program) -> Iterator[Difference]:
+def new_data(before: ReadModel, after: ReadModel) -> Iterator[Difference]:
     """Where the proof is undecided, AFTER must still store nothing that BEFORE does not."""
     constants, old = Constants(before.terms, (), None), _stored(before)
     shapes = before.terms.shapes
@@ -77,7 +77,7 @@ def new_data(before: Program, after: Program) -> Iterator[Difference]:
                 yield Difference("data", "only AFTER has these stored values", (), None, place)
 
 
-def _stored(program: Program) -> dict[int, Place | None]:
+def _stored(program: ReadModel) -> dict[int, Place | None]:
     meta, index, folder = program.given, program.checkpoint.index, program.model.files.folder
     served = [ref.node for signature in meta.signatures.values() for ref in signature.fetched]
     found: dict[int, Place | None] = {}

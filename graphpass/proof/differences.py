@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from graphpass.ir.attrs import Shape, admits
 from graphpass.ir.walks import reachable
 from graphpass.ops import Trait, has
-from graphpass.proof.loaded import Run
+from graphpass.proof.loaded import Execution
 from graphpass.proof.result import Difference
 from graphpass.proof.trace import Step
 
 _HAPPENINGS = ("effect", "at load")
 
 
-def undecided(before: Run, after: Run, entries: tuple[str, ...]) -> list[Difference]:
+def undecided(before: Execution, after: Execution, entries: tuple[str, ...]) -> list[Difference]:
     if before.failure:
         return [
             Difference("undecided", f"in BEFORE, {before.failure}", entries, before.failure.place)
@@ -26,7 +26,9 @@ def undecided(before: Run, after: Run, entries: tuple[str, ...]) -> list[Differe
     return []
 
 
-def new_races(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Difference]:
+def new_races(
+    before: Execution, after: Execution, entries: tuple[str, ...]
+) -> Iterator[Difference]:
     races = after.effects.races()
     races = {pair for pair in races if after.trace.accounted.isdisjoint(pair)}
     for _, write in sorted(races - before.effects.races() if races else ())[:1]:
@@ -36,7 +38,9 @@ def new_races(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Dif
         )
 
 
-def extra_work(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Difference]:
+def extra_work(
+    before: Execution, after: Execution, entries: tuple[str, ...]
+) -> Iterator[Difference]:
     """An op that only AFTER runs could fail, even if nothing uses its result."""
     terms, steps = after.trace.terms, after.trace.steps
 
@@ -60,7 +64,9 @@ def extra_work(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Di
             return
 
 
-def other_marks(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Difference]:
+def other_marks(
+    before: Execution, after: Execution, entries: tuple[str, ...]
+) -> Iterator[Difference]:
     old, new = before.trace.marks, after.trace.marks
     for mark in (old[key] for key in old if key not in new and not old[key].may_go):
         yield Difference("computation", f"AFTER lacks its {mark.what}", entries, mark.place)
@@ -68,7 +74,9 @@ def other_marks(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[D
         yield Difference("computation", f"it has a new {mark.what}", entries, None, mark.place)
 
 
-def new_claims(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Difference]:
+def new_claims(
+    before: Execution, after: Execution, entries: tuple[str, ...]
+) -> Iterator[Difference]:
     """TensorFlow believes the shapes that a file records, and folds what follows from them."""
     fresh = [step for key, step in after.trace.claims.items() if key not in before.trace.claims]
     recorded: dict[int, list[tuple[int | None, ...] | None]] = {}
@@ -98,7 +106,7 @@ def new_claims(before: Run, after: Run, entries: tuple[str, ...]) -> Iterator[Di
                 )
 
 
-def _has_stated(before: Run, step: Step, shape: Shape) -> bool:
+def _has_stated(before: Execution, step: Step, shape: Shape) -> bool:
     """Whether the node of this name in the original's function of this name states the shape."""
     function = before.trace.meta.functions.get(step.graph.name)
     node = function.nodes.get(step.node.name) if function else None

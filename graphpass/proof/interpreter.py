@@ -26,7 +26,7 @@ from graphpass.proof.replicas import Replicas
 from graphpass.proof.resources import Resources, names_a_resource
 from graphpass.proof.result import Place
 from graphpass.proof.state import UNLIKE_READS, Effects, Kind
-from graphpass.proof.trace import FREE, Context, Mark, Step, Trace, UndecidedError, Value, joined
+from graphpass.proof.trace import FREE, Context, Mark, Step, Trace, Traced, UndecidedError, joined
 from graphpass.proof.widening import widened
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, PLACEHOLDER_OPS, TF1_CONTROL_FLOW_OPS, WHILE_OPS
@@ -47,7 +47,7 @@ _MAX_NODES = 20_000_000
 
 # The pure calls with which a request began, and all that was noted by their end. Signatures and
 # loaders mostly share one such call.
-WholeCalls: TypeAlias = dict[object, tuple[Sequence[Value], Trace]]
+WholeCalls: TypeAlias = dict[object, tuple[Sequence[Traced], Trace]]
 
 
 class Frame(NamedTuple):
@@ -65,7 +65,7 @@ class Frame(NamedTuple):
 class Outcome(NamedTuple):
     """A node's outputs, and what waiting for it implies."""
 
-    outputs: Sequence[Value]
+    outputs: Sequence[Traced]
     context: Context
 
 
@@ -81,13 +81,17 @@ class Interpreter:
     functions: Functions
     whole_calls: WholeCalls
     checks: bool = True
-    _pure_calls: dict[object, Sequence[Value]] = field(default_factory=dict)
+    _pure_calls: dict[object, Sequence[Traced]] = field(default_factory=dict)
     _count: int = 0
     _in_terms: set[Node] = field(default_factory=set)
     _collectives: set[Node] = field(default_factory=set)
 
     def run(
-        self, frame: Frame, fed: Mapping[Ref, Value], fetched: Sequence[Ref], targets: Iterable[str]
+        self,
+        frame: Frame,
+        fed: Mapping[Ref, Traced],
+        fetched: Sequence[Ref],
+        targets: Iterable[str],
     ) -> Outcome:
         """The fetched values, and the context once they and the `targets` are done."""
         graph, done = frame.graph, dict[str, Outcome]()
@@ -102,7 +106,7 @@ class Interpreter:
 
         dead = tf1_flow.Dead(fed)
 
-        def value(ref: Ref) -> Value:
+        def value(ref: Ref) -> Traced:
             if ref in dead:
                 raise UndecidedError(tf1_flow.LEFT_DEAD)
             return fed[ref] if ref in fed else done[ref.node].outputs[ref.port]
@@ -175,7 +179,7 @@ class Interpreter:
         is_first = not any(step.operands for step in self.trace.steps.values())
         frame = frame._replace(graph=function, is_compiled=compiled, depth=frame.depth + 1)
         count = len(frame.effects.noted)
-        fed = {Ref(a): Value(t, frame.context) for a, t in zip(function.args, inputs, strict=True)}
+        fed = {Ref(a): Traced(t, frame.context) for a, t in zip(function.args, inputs, strict=True)}
         fetched = [result.ref for result in function.results]
         self.functions.note_marks(self.trace, function, inputs)
         if compiled and self.resources.is_loading:
@@ -200,7 +204,7 @@ class Interpreter:
         op, resources, terms = node.op, self.resources, self.trace.terms
         if (term := resources.contents.constant(node)) is not None:
             self.trace.constants[node] = term
-            return Outcome([Value(self._note(frame, node, term, ()), context)], context)
+            return Outcome([Traced(self._note(frame, node, term, ()), context)], context)
         if op in _COPIES:
             return self._copy(frame, node, inputs, context)
         is_compiled = frame.is_compiled or (cluster_of(node) and OUTSIDE_ATTR not in node.attrs)
@@ -210,14 +214,14 @@ class Interpreter:
             or is_dropped
             or (not self.checks and has(op, Trait.CHECKS | Trait.PRINTS))
         ):
-            return Outcome([Value(term, context) for term in inputs[:1]], context)
+            return Outcome([Traced(term, context) for term in inputs[:1]], context)
         if op in ("TPUOrdinalSelector", "TPUCompilationResult"):
-            return Outcome([Value(terms.number("tpu", op), context)], context)
+            return Outcome([Traced(terms.number("tpu", op), context)], context)
         if names_a_resource(node):
             handle = resources.named(node, node.device or frame.device)
             if op != "VarHandleOp" and not resources.is_loading:
                 self._note(frame, node, resources.start(handle), ())
-            return Outcome([Value(handle, context)], context)
+            return Outcome([Traced(handle, context)], context)
         if self.trace.meta.callees(node):
             inner = frame._replace(
                 context=context,
@@ -235,29 +239,29 @@ class Interpreter:
                 raise UndecidedError("it has effects, yet is marked as safe to drop or to merge")
             return outcome
         if op == "VarIsInitializedOp" and inputs[0] in resources.mirrors:
-            return Outcome([Value(resources.flag_test(inputs[0]), context)], context)
+            return Outcome([Traced(resources.flag_test(inputs[0]), context)], context)
         if inputs and inputs[0] in resources.mirrors:
             found = copies.on_own_resource(self.trace, resources, frame.graph, node, inputs)
             if found is not None:
-                return Outcome([Value(term, context) for term in found], context)
+                return Outcome([Traced(term, context) for term in found], context)
         if op == "Assert" and self._cannot_fail(frame, node, inputs, context):
             return Outcome([], context)
         if op == "EnsureShape" and self.replicas.facts.vouch_for(inputs[0], node.attr("shape")):
-            return Outcome([Value(inputs[0], context)], context)
+            return Outcome([Traced(inputs[0], context)], context)
         if op.startswith("Inplace"):
             raise UndecidedError("it changes a tensor that others may read")
         if is_compiled and has(op, Trait.RANDOM | Trait.SEEDS):
             node = node.with_attrs(_drawn_by_xla=True)
         if resources.is_loading and has(op, Trait.RESTORES):
             restored = self.checkpoint.restored(node, inputs)
-            outputs = [Value(self._note(frame, node, term, ()), context) for term in restored]
+            outputs = [Traced(self._note(frame, node, term, ()), context) for term in restored]
             return Outcome(outputs, context)
         if resources.is_loading and not context.guards and (wide := widened(terms, node, inputs)):
-            return Outcome([Value(self._note(frame, node, wide, ()), context)], context)
+            return Outcome([Traced(self._note(frame, node, wide, ()), context)], context)
         if op in PLACEHOLDER_OPS:
             failure = self._note(frame, node, terms.number("unfed", node.name), ())
             context = frame.effects.add(Kind.CHECK, failure, frozenset(), context)
-            return Outcome([Value(failure, context)], context)
+            return Outcome([Traced(failure, context)], context)
         if is_write_back(frame.graph, node) and resources.always_holds(*inputs):
             # A variable's own value has its shape, so nothing is left to validate.
             self.trace.note_marks(frame.graph, node.without_attrs("validate_shape"), [])
@@ -269,10 +273,10 @@ class Interpreter:
             context = self._loading_read(frame, node, inputs[0], context)
         pure, inputs, context = resources.operands(node, inputs, context, frame.effects)
         if op == "ReadVariableOp":
-            return Outcome([Value(self._note(frame, node, inputs[0], ()), context)], context)
+            return Outcome([Traced(self._note(frame, node, inputs[0], ()), context)], context)
         if op == "OptionalGetValue" and terms[inputs[0]].op == "OptionalFromValue":
             self.trace.accounted.add(inputs[0])
-            return Outcome([Value(term, context) for term in terms[inputs[0]].inputs], context)
+            return Outcome([Traced(term, context) for term in terms[inputs[0]].inputs], context)
         term = terms.of_node(pure, [*inputs, *context.guard_terms])
         self._note(frame, pure, term, inputs)
         if not is_compiled:
@@ -287,7 +291,7 @@ class Interpreter:
             self.trace.assumptions[_PLATFORMS] = None
         outputs = list(self._outputs(node, first, context).outputs)
         for port, ref in passed_on(node).items():
-            outputs[port] = Value(inputs[node.inputs.index(ref)], context)
+            outputs[port] = Traced(inputs[node.inputs.index(ref)], context)
         return Outcome(outputs, context)
 
     def _copy(self, frame: Frame, node: Node, inputs: list[int], context: Context) -> Outcome:
@@ -296,11 +300,11 @@ class Interpreter:
             if self.resources.is_handle(term):
                 if self.resources.is_loading and self.resources.is_reference(term):
                     context = self._loading_read(frame, node, term, context)
-                term, context = self.resources.copied(Value(term, context), frame.effects)
+                term, context = self.resources.copied(Traced(term, context), frame.effects)
             elif KEEP not in node.attrs and self._is_result(frame.graph, ref):
                 term = self.replicas.alone(term, lambda s, lifted: self._again(frame, s, lifted))
             outputs.append(term)
-        return Outcome([Value(term, context) for term in outputs], context)
+        return Outcome([Traced(term, context) for term in outputs], context)
 
     def _is_result(self, graph: Graph, ref: Ref) -> bool:
         """Whether a call gives it, perhaps through the copy that keeps all of a call's results."""
@@ -314,7 +318,7 @@ class Interpreter:
         """Loading fails if it reads a variable before that has a value."""
         if handle in self.resources.mirrors:
             return context
-        content, context = self.resources.read(Value(handle, context), frame.effects)
+        content, context = self.resources.read(Traced(handle, context), frame.effects)
         if self.trace.terms[content].op == "unprepared":
             self._note(frame, node, self.trace.terms.number("unfed", node.name), ())
         return context
@@ -326,15 +330,15 @@ class Interpreter:
         for port, dtype in enumerate(node.output_dtypes()):
             is_same_variable = dtypes.is_reference(dtype) and node.inputs and not port
             if is_same_variable or (has(node.op, Trait.TAP) and not port):
-                outputs[port] = Value(inputs[0], context)
+                outputs[port] = Traced(inputs[0], context)
         return Outcome(outputs, context)
 
     def _outputs(self, node: Node, first: int, context: Context) -> Outcome:
         terms = self.trace.terms
         count = len(node.output_dtypes()) if node.spec else _PORTS_OF_UNKNOWN_OPS
         if count == 1:
-            return Outcome((Value(first, context),), context)
-        return Outcome([Value(terms.port(first, port), context) for port in range(count)], context)
+            return Outcome((Traced(first, context),), context)
+        return Outcome([Traced(terms.port(first, port), context) for port in range(count)], context)
 
     def _functional(self, frame: Frame, node: Node, inputs: list[int]) -> Outcome:
         meta, resources = self.trace.meta, self.resources
@@ -352,7 +356,7 @@ class Interpreter:
             batched = (
                 self.trace.terms.number("batched", settings, o.term, *inputs) for o in outputs
             )
-            return Outcome([Value(term, context) for term in batched], context)
+            return Outcome([Traced(term, context) for term in batched], context)
         if node.op == "Case" and ROUTES_ATTR in node.attrs:
             return self._route(frame, node, inputs)
         if node.op in BRANCH_OPS and (fixed := selector(self.trace.terms, inputs[0])) is not None:
@@ -366,11 +370,11 @@ class Interpreter:
             context = copies.note_copies(
                 self.trace, resources, inputs[0], skip, fill, frame.effects, frame.context
             )
-            return Outcome([Value(term, context) for term in skip[0]], context)
+            return Outcome([Traced(term, context) for term in skip[0]], context)
         if node.op not in BRANCH_OPS and node.op not in WHILE_OPS:
             return self._opaque(frame, node, inputs)
         held = [
-            resources.held(Value(term, frame.context), frame.effects).term
+            resources.held(Traced(term, frame.context), frame.effects).term
             if resources.is_handle(term)
             else term
             for term in inputs
@@ -446,7 +450,7 @@ class Interpreter:
             node, first, [effects for _, effects in scopes], frame.context, frame.effects
         )
         outputs = self._outputs(node, self._note(frame, node, first, inputs), context).outputs
-        same = [Value(passed.get(port, out.term), context) for port, out in enumerate(outputs)]
+        same = [Traced(passed.get(port, out.term), context) for port, out in enumerate(outputs)]
         return Outcome(same, context)
 
     def _scope(

@@ -24,7 +24,7 @@ from graphpass.proof.trace import Step, Trace, UndecidedError
 
 
 @dataclass
-class Program:
+class ReadModel:
     """A model as the proof reads it. `checks` says whether assertions and prints count."""
 
     terms: Terms
@@ -73,7 +73,7 @@ class Program:
 Request = Callable[[Interpreter, Frame], Mapping[Hashable, int]]
 
 
-class Run(NamedTuple):
+class Execution(NamedTuple):
     """One request, or loading. `failure` says why the rest is incomplete."""
 
     outputs: Mapping[Hashable, int]
@@ -88,14 +88,14 @@ class Run(NamedTuple):
 class Loaded:
     """`requests` has each signature and exported function by name."""
 
-    program: Program
+    program: ReadModel
     requests: dict[str, Request] = field(default_factory=dict)
 
     @cached_property
     def resources(self) -> Resources:
         return Resources(self.program.terms, self.program.contents, Store())
 
-    def load(self, request: Request) -> Run:
+    def load(self, request: Request) -> Execution:
         self.resources.is_loading = True
         run = self._run(request, None, {})
         if run.effects.unlike_reads():
@@ -103,7 +103,9 @@ class Loaded:
         self.resources.is_loading = False
         return run
 
-    def serve(self, names: Sequence[str], originals: Mapping[str, Run]) -> dict[str, Run]:
+    def serve(
+        self, names: Sequence[str], originals: Mapping[str, Execution]
+    ) -> dict[str, Execution]:
         """Run these requests. `originals` are the same requests to the model that came before."""
         store = self.resources.store
         while True:
@@ -114,7 +116,7 @@ class Loaded:
             if len(store.written) == count:
                 return runs
 
-    def _settled_run(self, name: str, original: Run | None) -> Run:
+    def _settled_run(self, name: str, original: Execution | None) -> Execution:
         run = self._run(self.requests[name], original, {})
         if racing := run.effects.unlike_reads():
             run = self._run(self.requests[name], original, racing)
@@ -122,7 +124,9 @@ class Loaded:
                 return run._replace(failure=UndecidedError(UNLIKE_READS))
         return run
 
-    def _run(self, request: Request, original: Run | None, racing: Mapping[int, int]) -> Run:
+    def _run(
+        self, request: Request, original: Execution | None, racing: Mapping[int, int]
+    ) -> Execution:
         program = self.program
         trace, effects = Trace(program.terms, program.meta), Effects(program.terms, racing=racing)
         reshapes: dict[int, list[Step]] = {}
@@ -143,5 +147,5 @@ class Loaded:
         try:
             outputs = request(interpreter, Frame(program.meta.graph, effects))
         except UndecidedError as error:
-            return Run({}, effects, trace, facts, self.resources, error)
-        return Run(outputs, effects, trace, facts, self.resources)
+            return Execution({}, effects, trace, facts, self.resources, error)
+        return Execution(outputs, effects, trace, facts, self.resources)

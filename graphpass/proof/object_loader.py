@@ -11,7 +11,7 @@ from graphpass.ir.attrs import Shape, decode_shape
 from graphpass.ir.objects import OF_RESOURCES, object_paths
 from graphpass.ops.calls import functions_needed
 from graphpass.proof.interpreter import Frame, Interpreter
-from graphpass.proof.loaded import Loaded, Program, Run
+from graphpass.proof.loaded import Execution, Loaded, ReadModel
 from graphpass.proof.session_loader import input_term
 from graphpass.proof.state import Effects
 from graphpass.proof.trace import FREE, Context, UndecidedError
@@ -32,7 +32,7 @@ class Exported(NamedTuple):
 class Objects:
     """`captured` has the term that each object gives to the functions that capture it."""
 
-    program: Program
+    program: ReadModel
     captured: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -97,7 +97,7 @@ class Objects:
     def offer(self, name: str, function: str, inputs: Sequence[int]) -> None:
         self.loaded.requests[name] = partial(self._serve, function, inputs)
 
-    def load(self) -> Run:
+    def load(self) -> Execution:
         return self.loaded.load(self._load)
 
     def _serve(
@@ -207,7 +207,7 @@ def is_unchanged(before: Objects, old: str, after: Objects, new: str) -> bool:
     if old != new or not ours.functions.only_checks(old):
         return False
 
-    def text(program: Program) -> Hashable:
+    def text(program: ReadModel) -> Hashable:
         return program.functions.text(functions_needed(program.meta, (), [old]))
 
     def held(objects: Objects) -> list[object]:

@@ -10,11 +10,11 @@ from functools import partial, reduce
 
 from graphpass.analysis import padding as due
 from graphpass.analysis.sites import Site, find_sites
-from graphpass.errors import OptionError
 from graphpass.ir import Graph, MetaGraph, Node, Ref, Signature
 from graphpass.ir.edit import Names
 from graphpass.ir.marks import OWN_INDICES_ATTR, PADS_ATTR
 from graphpass.ir.splice import Splice
+from graphpass.messages.errors import OptionError
 from graphpass.proof.trace import UndecidedError
 from graphpass.schema import dtypes
 
@@ -28,10 +28,10 @@ def padding_calls(meta: MetaGraph) -> dict[str, Node]:
     return {graph.name: node for graph, node in calls if PADS_ATTR in node.attrs}
 
 
-def stated_wishes(pad: Node) -> tuple[list[str], due.Wishes]:
-    """The signatures and the wishes for which a padding call says that it was made."""
+def stated_pad_options(pad: Node) -> tuple[list[str], due.PadOptions]:
+    """The signatures and the options for which a padding call says that it was made."""
     signatures, buckets, values, batch_axes = json.loads(pad.attr(PADS_ATTR))
-    return signatures, due.Wishes(tuple(sorted(map(int, buckets))), values, batch_axes)
+    return signatures, due.PadOptions(tuple(sorted(map(int, buckets))), values, batch_axes)
 
 
 def as_padded(
@@ -41,10 +41,10 @@ def as_padded(
     flat, padded, names = before, before, Names(before.functions)
     for name, pad in padding_calls(after).items():
         try:
-            stated, wishes = stated_wishes(pad)
+            stated, pad_options = stated_pad_options(pad)
             signatures = [before.signatures[n] for n in stated] if all(stated) else chosen
             (site,) = (s for s in find_sites(before, signatures) if s.graph.name == name)
-            (padding,) = filter(None, [due.analyse_padding(before, site, wishes)])
+            (padding,) = filter(None, [due.analyse_padding(before, site, pad_options)])
             if len(pad.outputs()) != len(padding.inputs) + 3 * len(padding.lengths):
                 raise ValueError(name)
             padded = padded.with_graphs(_padded(before, site, padding, names))

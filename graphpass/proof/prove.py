@@ -11,10 +11,11 @@ from graphpass.analysis.checks import carried_bodies
 from graphpass.auditing.engine import introduced_errors, wiring_errors
 from graphpass.auditing.object_graph import ObjectGraph
 from graphpass.devices.clusters import uses_tpu
-from graphpass.errors import ModelError, NotApplicableError
 from graphpass.ir import MetaGraph, Model, Signature
 from graphpass.ir.attrs import admits
 from graphpass.ir.edit import alone
+from graphpass.messages.errors import ModelError, NotApplicableError
+from graphpass.messages.wording import listed, printable
 from graphpass.proof import padding
 from graphpass.proof.comparison import Comparer, new_data
 from graphpass.proof.constants import Evaluate
@@ -26,14 +27,13 @@ from graphpass.proof.differences import (
     other_marks,
     undecided,
 )
-from graphpass.proof.loaded import Loaded, Program, Run
+from graphpass.proof.loaded import Execution, Loaded, ReadModel
 from graphpass.proof.object_loader import SIGNATURES, Objects, is_unchanged, paired_functions
 from graphpass.proof.result import Difference, Place, Proof
 from graphpass.proof.session_loader import in_session, input_shapes, interface_changes
 from graphpass.proof.settings import needed_devices, new_settings
 from graphpass.proof.terms import Terms
 from graphpass.proof.trace import UndecidedError
-from graphpass.wording import listed, printable
 
 _ALWAYS = (
     "requests fit the signature's types and shapes, and BEFORE accepts them",
@@ -71,15 +71,15 @@ def prove(
     terms = Terms()
     contents = Contents(terms)
     carried = carried_bodies(after.meta) - carried_bodies(before.meta)
-    old = Program(terms, contents, before.model, before.meta, checks, sorted(carried))
+    old = ReadModel(terms, contents, before.model, before.meta, checks, sorted(carried))
     found = _Findings(Comparer(evaluate), dict.fromkeys([*_ALWAYS, *[_CARRIED] * bool(carried)]))
     try:
         if padding.padding_calls(after.meta) and not padding.padding_calls(before.meta):
             flat, padded = padding.as_padded(before.meta, before.signatures, after.meta)
             found.add(prove(before, before._replace(meta=flat), audited=True).differences)
             found.assumptions[padding.ASSUMED] = None
-            old = Program(terms, contents, before.model, padded, checks, sorted(carried))
-        new = Program(terms, contents, after.model, after.meta, checks)
+            old = ReadModel(terms, contents, before.model, padded, checks, sorted(carried))
+        new = ReadModel(terms, contents, after.model, after.meta, checks)
         _compare_sessions(found, (before, old), (after, new))
         _compare_objects(found, old, new)
     except (UndecidedError, ModelError, NotApplicableError) as error:
@@ -89,7 +89,9 @@ def prove(
     if any(one.kind == "undecided" for one in found.differences):
         with contextlib.suppress(ModelError):
             found.add(
-                islice(new_data(old, Program(terms, contents, after.model, after.meta, checks)), 1)
+                islice(
+                    new_data(old, ReadModel(terms, contents, after.model, after.meta, checks)), 1
+                )
             )
     if all(one.claim for one in found.differences):
         found.add(found.at_loading or ([] if audited else _new_errors(before, after, wired)))
@@ -117,7 +119,7 @@ class _Findings:
             names = dict.fromkeys(name.removeprefix(SIGNATURES) for name in one.entries)
             self.differences.setdefault(replace(one, entries=()), {}).update(names)
 
-    def compare(self, before: Mapping[str, Run], after: Mapping[str, Run]) -> None:
+    def compare(self, before: Mapping[str, Execution], after: Mapping[str, Execution]) -> None:
         for name in filter(after.__contains__, before):
             self.compared[name.removeprefix(SIGNATURES)] = None
             self.add(self.comparer.differences(before[name], after[name], name))
@@ -128,7 +130,7 @@ class _Findings:
                 if run.failure and (name not in before or name not in after):
                     self.add(undecided(run, run, ()))
 
-    def compare_loading(self, before: Run, after: Run) -> bool:
+    def compare_loading(self, before: Execution, after: Execution) -> bool:
         failed = undecided(before, after, ())
         self.add(failed or new_races(before, after, ()))
         for check in () if failed else (extra_work, new_claims, other_marks):
@@ -148,7 +150,7 @@ class _Findings:
 
 
 def _compare_sessions(
-    found: _Findings, before: tuple[Side, Program], after: tuple[Side, Program]
+    found: _Findings, before: tuple[Side, ReadModel], after: tuple[Side, ReadModel]
 ) -> None:
     (old, _), (new, _) = before, after
     ours, theirs = (_signatures(side) for side in (old, new))
@@ -164,7 +166,7 @@ def _compare_sessions(
     shapes = {name: input_shapes(new.meta, s) for name, s in theirs.items()}
     shapes |= {name: input_shapes(old.meta, s) for name, s in ours.items()}
     needs_init_op = startup.inherits_init_op(old.model, old.meta, new.model)
-    loads: list[tuple[Loaded, Run]] = []
+    loads: list[tuple[Loaded, Execution]] = []
     for (side, program), signatures in (before, ours), (after, theirs):
         has_init_op = side.model.kind == "savedmodel" and startup.has_init_op(side.meta)
         steps = side.meta.init_nodes if has_init_op else ()
@@ -181,7 +183,7 @@ def _signatures(side: Side) -> dict[str, Signature]:
     return chosen if "" in chosen else {**side.meta.signatures, **chosen}
 
 
-def _compare_objects(found: _Findings, old: Program, new: Program) -> None:
+def _compare_objects(found: _Findings, old: ReadModel, new: ReadModel) -> None:
     before, after = Objects(old), Objects(new)
     if "" in found.compared or not (before.saved.nodes or after.saved.nodes):
         return

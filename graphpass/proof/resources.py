@@ -13,7 +13,7 @@ from graphpass.ops.effects import READS_STATE, has_effect
 from graphpass.proof.content import Contents
 from graphpass.proof.state import WORLD, Effects, Key, Kind, Store, keys_of
 from graphpass.proof.terms import Terms
-from graphpass.proof.trace import Context, UndecidedError, Value
+from graphpass.proof.trace import Context, Traced, UndecidedError
 from graphpass.schema import dtypes
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -111,23 +111,23 @@ class Resources:
             return term
         return self.start(term), self.terms.shapes[term], self.is_reference(term)
 
-    def copied(self, value: Value, effects: Effects) -> Value:
+    def copied(self, value: Traced, effects: Effects) -> Traced:
         """An Identity of a TF1 variable reads it, and may yet see what is written later."""
         if not self.is_written(value.term) or not self.is_reference(value.term):
             return value
         read = self.read(value, effects)
         if self.terms[value.term].op == "alias":
-            return Value(value.term, read.context)
+            return Traced(value.term, read.context)
         alias = self.terms.number("alias", (), value.term, read.term)
         self.keys[alias] = self.keys[value.term]
-        return Value(alias, read.context)
+        return Traced(alias, read.context)
 
-    def held(self, value: Value, effects: Effects) -> Value:
+    def held(self, value: Traced, effects: Effects) -> Traced:
         """A copy of a weight, as a handle that is the same on every device. Else `value`."""
         copy = self._copy(value, effects)
         return value if copy is None else value._replace(term=self.terms.number("held", (), copy))
 
-    def read(self, value: Value, effects: Effects) -> Value:
+    def read(self, value: Traced, effects: Effects) -> Traced:
         """What a resource holds when `value`, its handle, arrives."""
         handle, terms = value.term, self.terms
         if (copy := self._copy(value, effects)) is not None:
@@ -137,7 +137,7 @@ class Resources:
             if not self.is_loading:
                 return value._replace(term=term)
             keys = frozenset([self.keys[handle]])
-            return Value(term, effects.add(Kind.READ, term, keys, value.context))
+            return Traced(term, effects.add(Kind.READ, term, keys, value.context))
         keys, aliased = frozenset([self.keys[handle]]), None
         if terms[handle].op == "alias":
             handle, aliased = terms[handle].inputs
@@ -148,7 +148,7 @@ class Resources:
         if aliased not in (None, term):
             term = terms.number("read again", (), term, aliased or 0)
         terms.shapes[term] = terms.shapes[handle]
-        return Value(term, effects.add(Kind.READ, term, keys, value.context))
+        return Traced(term, effects.add(Kind.READ, term, keys, value.context))
 
     def escaped(self, handle: int) -> int:
         """A handle that goes where it cannot be followed may be written through."""
@@ -164,7 +164,7 @@ class Resources:
         operands = []
         for term in inputs:
             if self.is_handle(term):
-                term, context = self.read(Value(term, context), effects)
+                term, context = self.read(Traced(term, context), effects)
             operands.append(term)
         if node.op == "ResourceGather":
             axis = make_constant("", dtypes.INT32, [node.attr("batch_dims")], ())
@@ -197,7 +197,7 @@ class Resources:
                 if is_handle:
                     term = self.start(term) if self.is_loading else self.escaped(term)
                 else:
-                    term, context = self.read(Value(term, context), effects)
+                    term, context = self.read(Traced(term, context), effects)
             operands.append(term)
         kind, keys = _kind(node, handles), keys_of(terms, handles, self.keys)
         if kind is Kind.WRITE and not has(node.op, Trait.CHANGES_STATE | Trait.LIST):
@@ -282,7 +282,7 @@ class Resources:
                     "after", kind, term, *context.guard_terms
                 )
 
-    def _copy(self, value: Value, effects: Effects) -> int | None:
+    def _copy(self, value: Traced, effects: Effects) -> int | None:
         if self.terms[value.term].op == "held":
             return self.terms[value.term].inputs[0]
         if value.term not in self.mirrors:

@@ -6,11 +6,11 @@ from functools import partial
 from graphpass.analysis.selection import signature_shape
 from graphpass.ir import MetaGraph, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape, admits
+from graphpass.messages.wording import printable, shape_text
 from graphpass.proof.interpreter import Frame, Interpreter
-from graphpass.proof.loaded import Loaded, Program, Run
-from graphpass.proof.trace import FREE, Value
+from graphpass.proof.loaded import Execution, Loaded, ReadModel
+from graphpass.proof.trace import FREE, Traced
 from graphpass.schema import dtypes
-from graphpass.wording import printable, shape_text
 
 # The shape of each part of each input of a signature, by key and position.
 Shapes = Mapping[tuple[str, int], Shape]
@@ -67,11 +67,11 @@ def _form(meta: MetaGraph, info: TensorInfo) -> object:
 
 
 def in_session(
-    program: Program,
+    program: ReadModel,
     signatures: Sequence[Signature],
     shapes: Mapping[str, Shapes],
     initializers: Sequence[str],
-) -> tuple[Loaded, Run]:
+) -> tuple[Loaded, Execution]:
     """The model, and the run that loaded it. `shapes` are those of the original's inputs."""
     loaded = Loaded(program)
     for signature in signatures:
@@ -81,32 +81,32 @@ def in_session(
     return loaded, loaded.load(partial(_load, program, initializers))
 
 
-def input_term(program: Program, keys: Hashable, shape: Shape) -> int:
+def input_term(program: ReadModel, keys: Hashable, shape: Shape) -> int:
     term = program.terms.number("input", (keys, shape))
     program.terms.shapes[term] = shape
     return term
 
 
-def _assets(program: Program) -> dict[Ref, int]:
+def _assets(program: ReadModel) -> dict[Ref, int]:
     return {ref: program.asset(name) for ref, name in program.meta.assets}
 
 
 def _load(
-    program: Program, initializers: Sequence[str], interpreter: Interpreter, frame: Frame
+    program: ReadModel, initializers: Sequence[str], interpreter: Interpreter, frame: Frame
 ) -> Mapping[Hashable, int]:
     meta, fed, context = program.meta, _assets(program), FREE
     if program.model.files.checkpoint and meta.restore_nodes:
         path = {Ref.parse(meta.source.saver_def.filename_tensor_name): program.checkpoint.path}
-        values = {ref: Value(term) for ref, term in (fed | path).items()}
+        values = {ref: Traced(term) for ref, term in (fed | path).items()}
         context = interpreter.run(frame, values, (), meta.restore_nodes).context
     for step in initializers:
-        values = {ref: Value(term, context) for ref, term in fed.items()}
+        values = {ref: Traced(term, context) for ref, term in fed.items()}
         context = interpreter.run(frame._replace(context=context), values, (), [step]).context
     return {}
 
 
 def _serve(
-    program: Program, signature: Signature, shapes: Shapes, interpreter: Interpreter, frame: Frame
+    program: ReadModel, signature: Signature, shapes: Shapes, interpreter: Interpreter, frame: Frame
 ) -> Mapping[Hashable, int]:
     terms, parts = program.terms, dict[Ref, list[tuple[str, int]]]()
     for key, info in signature.inputs.items():
@@ -121,7 +121,7 @@ def _serve(
         for ref, term in _assets(program).items()
         if ref.node in frame.graph.run_by(signature)
     }
-    fed = {ref: Value(term) for ref, term in (assets | inputs).items()}
+    fed = {ref: Traced(term) for ref, term in (assets | inputs).items()}
     outputs, context = interpreter.run(frame, fed, signature.fetched, ())
     found = {}
     for ref, output in zip(signature.fetched, outputs, strict=True):

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator
 from graphpass.devices.pins import Pin, parse_pin
 from graphpass.ir import MetaGraph
 from graphpass.ir.metagraph import INIT_SIGNATURE
+from graphpass.messages.wording import listed
 from graphpass.proof.attributes import undeclared
 from graphpass.proof.result import Difference, Place
-from graphpass.wording import listed
 
 # TensorFlow asks for this of every graph that has functions.
 _WITH_FUNCTIONS = 12

@@ -8,7 +8,7 @@ from graphpass.proof.patterns import selector
 from graphpass.proof.resources import Resources
 from graphpass.proof.state import Effects, Kind
 from graphpass.proof.terms import Terms
-from graphpass.proof.trace import FREE, Context, UndecidedError, Value, joined
+from graphpass.proof.trace import FREE, Context, Traced, UndecidedError, joined
 from graphpass.schema.families import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_ITERATION_OPS, SWITCH_OPS
 
 _FIRST_ITERATION = "first iteration"
@@ -42,20 +42,25 @@ class Dead:
         return live
 
     def only_way(
-        self, held: Resources, node: Node, live: Sequence[Ref], inputs: Sequence[Value], at: Context
-    ) -> list[Value]:
+        self,
+        held: Resources,
+        node: Node,
+        live: Sequence[Ref],
+        inputs: Sequence[Traced],
+        at: Context,
+    ) -> list[Traced]:
         """The outputs of a Switch on a constant, or of a Merge of which one input is left."""
         if node.op in SWITCH_OPS and (port := selector(held.terms, inputs[1].term)) is not None:
             if 0 <= port < len(node.outputs()):
                 self._taken[node.name] = port
-                return [Value(inputs[0].term, at)] * len(node.outputs())
+                return [Traced(inputs[0].term, at)] * len(node.outputs())
         elif node.op in MERGE_OPS and any(ref in self for ref in node.inputs):
             # A Merge runs even if a node that it waits for is dead.
             is_guarded = node.controls and at.guards != inputs[0].context.guards
             if held.is_handle(inputs[0].term) or len(live) > 1 or is_guarded:
                 raise UndecidedError(LEFT_DEAD)
             index = held.terms.number("merged input", node.inputs.index(live[0]))
-            return [Value(inputs[0].term, at), Value(index, at)]
+            return [Traced(inputs[0].term, at), Traced(index, at)]
         return []
 
 
@@ -91,9 +96,9 @@ def run_node(
     resources: Resources,
     effects: Effects,
     node: Node,
-    inputs: Sequence[Value],
+    inputs: Sequence[Traced],
     waits: Sequence[Context],
-) -> tuple[list[Value], Context]:
+) -> tuple[list[Traced], Context]:
     """The node's outputs, and what waiting for it implies."""
     terms = resources.terms
     if node.op in MERGE_OPS:
@@ -103,23 +108,23 @@ def run_node(
     ):
         raise UndecidedError("it is control flow of a kind that the proof does not follow")
     context = joined([*waits, *(value.context for value in inputs)])
-    value = Value(inputs[0].term, context)
+    value = Traced(inputs[0].term, context)
     if node.op in SWITCH_OPS:
         test, context = _plain(resources, effects, inputs[1]._replace(context=context))
         ports = range(len(node.output_dtypes()))
         guards = (terms.number("switch", (port, len(ports)), test) for port in ports)
-        return [Value(value.term, _guarded(context, context.depth, g)) for g in guards], context
+        return [Traced(value.term, _guarded(context, context.depth, g)) for g in guards], context
     if node.op in ENTER_OPS:
         if not node.attr("is_constant"):
             # It is there in the first iteration alone.
             term, context = _plain(resources, effects, value)
-            value = Value(terms.number("at first", (), term), context)
+            value = Traced(terms.number("at first", (), term), context)
         # A constant is there in every iteration, so waiting for one too adds no condition.
         frame = terms.number("enter", (node.attr("frame_name"),))
         context = _guarded(context, context.depth + 1, frame)
         if not node.attr("is_constant"):
             context = _guarded(context, context.depth, terms.number(_FIRST_ITERATION))
-        return [Value(value.term, context)], context
+        return [Traced(value.term, context)], context
     term, context = _plain(resources, effects, value)
     if node.op in EXIT_OPS:
         term = terms.number("exit", (), term, *context.guard_terms)
@@ -127,11 +132,11 @@ def run_node(
         context = _simplest(context._replace(guards=outer))
     else:
         term = terms.number(node.op.removeprefix("Ref"), (), term, *context.guard_terms)
-    return [Value(term, context)], context
+    return [Traced(term, context)], context
 
 
 def close_loop(
-    resources: Resources, effects: Effects, start: Value, inputs: Sequence[Value]
+    resources: Resources, effects: Effects, start: Traced, inputs: Sequence[Traced]
 ) -> None:
     """Note what a loop's variable becomes, and which of the loop's effects it waits for."""
     terms = resources.terms
@@ -142,8 +147,8 @@ def close_loop(
 
 
 def _merge(
-    resources: Resources, effects: Effects, node: Node, inputs: Sequence[Value], waits: Context
-) -> tuple[list[Value], Context]:
+    resources: Resources, effects: Effects, node: Node, inputs: Sequence[Traced], waits: Context
+) -> tuple[list[Traced], Context]:
     terms = resources.terms
     values = [_plain(resources, effects, value) for value in inputs]
     ways = [terms.number("way", (), v.term, *v.context.guard_terms) for v in values]
@@ -161,7 +166,7 @@ def _merge(
     ):
         context = _guarded(context, context.depth, terms.number("merged", (), term))
     context = _simplest(context)
-    return [Value(term, context), Value(terms.port(term, 1), context)], context
+    return [Traced(term, context), Traced(terms.port(term, 1), context)], context
 
 
 def _covers_every_way(terms: Terms, guards: Sequence[frozenset[tuple[int, int]]]) -> bool:
@@ -173,7 +178,7 @@ def _covers_every_way(terms: Terms, guards: Sequence[frozenset[tuple[int, int]]]
     return set(switches) == wanted
 
 
-def _plain(resources: Resources, effects: Effects, value: Value) -> Value:
+def _plain(resources: Resources, effects: Effects, value: Traced) -> Traced:
     """A TF1 variable is read here. The handle of any other resource cannot be followed further."""
     if not resources.is_handle(value.term):
         return value

@@ -54,7 +54,7 @@ def joined(contexts: Iterable[Context]) -> Context:
     return found
 
 
-class Value(NamedTuple):
+class Traced(NamedTuple):
     term: int
     context: Context = FREE
 
@@ -95,13 +95,13 @@ class Trace:
     constants: dict[Node, int] = field(default_factory=dict)
     marks: dict[tuple[Hashable, tuple[int, ...]], Mark] = field(default_factory=dict)
 
-    def note_marks(self, graph: Graph, node: Node, values: Sequence[Value]) -> None:
+    def note_marks(self, graph: Graph, node: Node, values: Sequence[Traced]) -> None:
         """Note the attributes of a node that was looked through, where `values` stand for it."""
         if (marks := self.terms.marks_of(node)) and not node.op.startswith(_JUDGED_APART):
             given, place = [value.term for value in values], Place(graph.name, node.name, node.op)
             self.marks |= {(mark, (*given,)): Mark(mark[0], place) for mark in marks}
 
-    def note_claims(self, graph: Graph, node: Node, outputs: Sequence[Value]) -> None:
+    def note_claims(self, graph: Graph, node: Node, outputs: Sequence[Traced]) -> None:
         """Note the shapes that a node states for its outputs, and that nothing checks."""
         stating = [node] if "_output_shapes" in node.attrs else []
         if node.op == "PlaceholderWithDefault":

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from graphpass.devices.clusters import formed_clusters, partitioned_calls
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.topology import Core, Topology, load_topology, parse_topology
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.schema.families import is_tpu_op
 from graphpass.verification.running.subject import SelectedModel
-from graphpass.wording import printable
 
 MAX_CORES = 16
 # They feed a program, or run one that was compiled earlier, through libtpu itself.

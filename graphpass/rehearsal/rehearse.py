@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from graphpass.devices.clusters import formed_clusters
 from graphpass.devices.topology import Topology
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.io.read import served_folder
 from graphpass.ir import Model
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import listed
 from graphpass.rehearsal.hosts import beyond_simulation, host_for
 from graphpass.rehearsal.result import ClusterRuns, Rehearsal, Verdict
 from graphpass.runtime import Cause, ChildError, warm_up
@@ -18,10 +19,10 @@ from graphpass.runtime.tpu_host.process import Launch, TpuHost
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.batches import telling_batches, telling_lengths
 from graphpass.verification.feeds.maker import FeedMaker
+from graphpass.verification.judging.duplicates import duplicates
 from graphpass.verification.judging.loss import loss_of
 from graphpass.verification.judging.rounding import allowing_for_rounding, loses_precision
 from graphpass.verification.judging.rounds import Round, Trials, run_concurrent_round, run_round
-from graphpass.verification.judging.twins import twins
 from graphpass.verification.judging.weakness import doubts
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import Comparison, Loss
@@ -32,7 +33,6 @@ from graphpass.verification.running.subject import (
     runnable,
     seeded_start,
 )
-from graphpass.wording import listed
 
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "different", "not-checked", "weak")
 _OF_A_CLUSTER = (Cause.OTHER, Cause.CRASHED, Cause.LATE)
@@ -93,7 +93,7 @@ def rehearse_model(
     with TpuHost(topology.serialize(), options.timeout) as host:
         folder = served_folder(model) if on_disk else None
         served = seeded_start(replace(served, host=host, folder=folder))
-        run = _Run(served, host, against, original is not None, options, progress)
+        run = _Rehearser(served, host, against, original is not None, options, progress)
         run.all(expected, makers)
     clusters = _cluster_runs(served, host.launches)
     run.findings += (Rehearsal("weak", gap) for gap in _unexercised(run, expected, clusters))
@@ -113,7 +113,7 @@ def rehearse_model(
 
 
 @dataclass
-class _Run:
+class _Rehearser:
     """Sends the requests, and collects all that speaks against the verdict "equal"."""
 
     served: SelectedModel
@@ -135,7 +135,7 @@ class _Run:
         else:
             self.options = allowing_for_rounding(self.options, expected, self.served)
             is_given = self.options.feeds or self.options.shapes
-            trials = Trials(makers, {} if is_given else twins(expected, self.served))
+            trials = Trials(makers, {} if is_given else duplicates(expected, self.served))
             trials.lengths = telling_lengths(self.served.meta)
             self.progress(f"sending requests to {self.against} and to the simulated TPU host")
             unanswered = self._rounds(expected, trials).skipped
@@ -235,7 +235,7 @@ class _Run:
 
 
 def _unexercised(
-    run: _Run, expected: SelectedModel, clusters: Sequence[ClusterRuns]
+    run: _Rehearser, expected: SelectedModel, clusters: Sequence[ClusterRuns]
 ) -> Iterator[str]:
     """What of the model the requests said nothing about."""
     if idle := [runs.cluster for runs in clusters if not runs.runs]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from graphpass.display import Displayed
+from graphpass.messages.display import Displayed
 from graphpass.verification.result import Comparison, Loss
 
 Verdict = Literal["equal", "close", "weak", "different", "failed", "not-checked"]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from graphpass.devices.result import DeviceAssignment
+from graphpass.messages.wording import counted
 from graphpass.render.text import joined
-from graphpass.wording import counted
 
 
 def assignment_text(a: DeviceAssignment) -> str:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from graphpass.messages.wording import counted
 from graphpass.render.text import first, joined
-from graphpass.wording import counted
 
 if TYPE_CHECKING:
     from graphpass.auditing.findings import Audit, Finding, Place

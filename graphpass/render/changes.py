@@ -8,8 +8,8 @@ from graphpass.diffing import Change, Detail, Diff, WeightChange
 from graphpass.diffing.compare import UNUSED
 from graphpass.diffing.grouping import MOST_NAMED_SINGLY, Group, Grouper
 from graphpass.diffing.minor_changes import ARGUMENTS, UNSERVED
+from graphpass.messages.wording import counted, listed
 from graphpass.render.op_tally import op_tally
-from graphpass.wording import counted, listed
 
 MARKS = {"added": "+", "removed": "-", "changed": "~", "moved": ">", "inlined": "="}
 _ORDER = ("moved", "changed", "added", "removed", "inlined")

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 
 from graphpass.compilation import Compilation, MaxBatch, Program
+from graphpass.messages.wording import counted, in_binary_units
 from graphpass.render.text import joined, percent
 from graphpass.render.verification import WHICH_BRIDGE
-from graphpass.wording import counted, in_binary_units
 
 _OUTCOMES = {
     "too-large": "does not fit",

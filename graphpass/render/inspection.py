@@ -9,9 +9,9 @@ from graphpass.analysis.inspection import (
     SignatureSummary,
     TensorSummary,
 )
+from graphpass.messages.wording import counted, shape_text
 from graphpass.render.text import example_counts, first, in_bytes, joined, typed, wrapped
 from graphpass.schema.op_packages import how_to_load
-from graphpass.wording import counted, shape_text
 
 _KINDS = {"graphdef": "GraphDef", "metagraph": "MetaGraph", "savedmodel": "SavedModel"}
 

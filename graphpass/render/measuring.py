@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from graphpass.measuring.result import Candidate, Layer, Measurement, Profile
+from graphpass.messages.wording import counted, listed, shape_text
 from graphpass.render.text import in_bytes, in_seconds, joined, paragraphs, percent, shortened
-from graphpass.wording import counted, listed, shape_text
 
 LAYER_HEADINGS = ("layer", "time", "share", "outputs", "parameters", "multiply-adds", "ops")
 _MOST_LAYERS = 20

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphpass.analysis.reasons import Cause, named
 from graphpass.ir import ARG
-from graphpass.planning.plan import Cluster, HostGroup, HostNode, Plan, Tensor
+from graphpass.messages.wording import counted, lines_of, listed, printable
+from graphpass.planning.plan import Cluster, ClusterTensor, HostGroup, HostNode, Plan
 from graphpass.render.op_tally import op_tally
 from graphpass.render.text import (
     first,
@@ -16,7 +17,6 @@ from graphpass.render.text import (
     typed,
     wrapped,
 )
-from graphpass.wording import counted, lines_of, listed, printable
 
 # These reasons say what a node is, and not what went against it. Each has a noun for such a node.
 ROUTINE: Mapping[str, str] = {
@@ -159,5 +159,5 @@ def _explained(indent: str, subject: str, detail: str) -> Iterator[str]:
         yield f"{indent}{subject}{line and ': '}{line}"
 
 
-def _split(tensor: Tensor) -> str:
+def _split(tensor: ClusterTensor) -> str:
     return "" if tensor.batch_axis is None else f", split on axis {tensor.batch_axis}"

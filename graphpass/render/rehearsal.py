@@ -1,9 +1,9 @@
 """A rehearsal as plain text."""
 
+from graphpass.messages.wording import counted, in_binary_units
 from graphpass.rehearsal.result import ClusterRuns, Rehearsal
 from graphpass.render.text import joined, paragraphs
 from graphpass.render.verification import comparison_lines, loss_text
-from graphpass.wording import counted, in_binary_units
 
 
 def rehearsal_text(r: Rehearsal) -> str:

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from graphpass.auditing.findings import Audit
+from graphpass.messages.wording import printable
 from graphpass.rehearsal.result import Rehearsal
 from graphpass.render.rehearsal import rehearsal_details, rehearsal_lead
 from graphpass.render.text import first, joined, paragraphs
 from graphpass.render.verification import verification_details, verification_lead
 from graphpass.verification import Verification
-from graphpass.wording import printable
 
 
 def outcome_text(

@@ -12,8 +12,8 @@ from graphpass.auditing.baseline import mark_of
 from graphpass.auditing.findings import Audit, Finding, Place
 from graphpass.auditing.registry import RULES
 from graphpass.auditing.rule import Rule
+from graphpass.messages.wording import printable
 from graphpass.render.audit import place_text
-from graphpass.wording import printable
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from graphpass.ir.attrs import Shape
-from graphpass.wording import printable, shape_text
+from graphpass.messages.wording import printable, shape_text
 
 _WIDTH = 100
 _LONGEST_NAME = 60

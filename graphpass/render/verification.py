@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from graphpass.messages.wording import counted, listed, shape_text
 from graphpass.render.text import joined, paragraphs
 from graphpass.verification import ClusterCheck, Comparison, OutputComparison, Verification
 from graphpass.verification.result import CHECK_NAMES, LOADER_NAMES, Loss, Relation
-from graphpass.wording import counted, listed, shape_text
 
 WHICH_BRIDGE = (
     "the TPU bridge asked is the MLIR one; other passes serve a model, and `rehearse` runs those"

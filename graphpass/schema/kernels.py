@@ -1,4 +1,4 @@
-"""Which ops have kernels on which device, from tables made by tools/generate_kernels.py."""
+"""Which ops have kernels on which device, from tables made by tools/generate/kernels.py."""
 
 import json
 from collections.abc import Mapping

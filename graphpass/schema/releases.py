@@ -1,4 +1,4 @@
-"""What older TensorFlow releases lack, from a table made by tools/generate_releases.py."""
+"""What older TensorFlow releases lack, from a table made by tools/generate/releases.py."""
 
 import json
 from functools import cache

@@ -11,7 +11,7 @@ from graphpass.edit import Interface, Tensor
 from graphpass.edit.context import location
 from graphpass.edit.interface import flat_view, opens_rows
 from graphpass.edit.views import ref_of
-from graphpass.errors import NotApplicableError
+from graphpass.messages.errors import NotApplicableError
 from graphpass.ops.batch_rule import EXAMPLES, Rows, Unsplittable, is_count
 from graphpass.ops.shape_rule import replaced
 from graphpass.transforms.dead_code import read_by

@@ -13,13 +13,13 @@ from graphpass.edit.context import PassContext, location
 from graphpass.edit.metagraph_def import with_metagraph_def
 from graphpass.edit.trimming import Saver, trimmed
 from graphpass.edit.views import ir_node
-from graphpass.errors import OptionError
 from graphpass.ir import Ref, Signature
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed, printable, shape_text
 
 
 def bind(context: PassContext, /, **values: Any) -> Outcome:

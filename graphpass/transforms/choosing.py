@@ -7,9 +7,9 @@ from graphpass import edit
 from graphpass.analysis.tensor_paths import UnknownTensorError
 from graphpass.edit import Interface, Tensor
 from graphpass.edit.context import PassContext
-from graphpass.errors import OptionError
 from graphpass.ir.signature import short_key
-from graphpass.wording import listed, printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 
 Side = Callable[[Interface], dict[str, Tensor]]
 

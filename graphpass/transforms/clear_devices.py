@@ -4,7 +4,7 @@ from graphpass import edit
 from graphpass.devices.hosts import replica_calls
 from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def
-from graphpass.errors import NotApplicableError
+from graphpass.messages.errors import NotApplicableError
 from graphpass.schema.families import VARIABLE_OPS, is_tpu_op
 from graphpass.schema.messages import Message
 from graphpass.transforms.outcome import Outcome, counts_text

@@ -9,17 +9,17 @@ from graphpass.edit.context import PassContext
 from graphpass.edit.kept_objects import NO_OBJECTS
 from graphpass.edit.leftovers import without_objects
 from graphpass.edit.objects import has_objects
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Model, Node
 from graphpass.ir.attrs import encode_attr
 from graphpass.ir.marks import MUST_COMPILE, NOINLINE
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import counted
 from graphpass.ops import Trait, has
 from graphpass.ops.effects import is_pure
 from graphpass.ops.refusals import refusing_slot
 from graphpass.schema import dtypes
 from graphpass.transforms.inline import inline
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted
 
 _EACH_SHAPE = "the server needs XLA, which compiles again for each new shape of a request"
 

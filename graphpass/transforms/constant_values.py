@@ -9,17 +9,17 @@ from graphpass.analysis.op_support import kernel_obstacle
 from graphpass.edit import Node, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.views import dtype_of, ir_node
-from graphpass.errors import GraphpassError, NotApplicableError
 from graphpass.io.tensor_data import Array, constant_array, storage_dtype
 from graphpass.ir.tensors import constant_tensor, tensor_bytes
 from graphpass.ir.walks import reachable
+from graphpass.messages.errors import GraphpassError, NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.ops import Trait, has
 from graphpass.ops.effects import is_pure
 from graphpass.runtime import ChildError, ChildLostError
 from graphpass.runtime.evaluation import evaluated
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
-from graphpass.wording import printable
 
 # A result may be this large whatever its inputs are.
 _SMALL_BYTES = 4096

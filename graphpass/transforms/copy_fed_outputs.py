@@ -7,10 +7,10 @@ from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def
 from graphpass.ir import Model, Ref
 from graphpass.ir.edit import Builder, Names
+from graphpass.messages.wording import listed
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed
 
 _SPARSE_NAMES = ("indices_tensor_name", "values_tensor_name", "dense_shape_tensor_name")
 

@@ -2,9 +2,9 @@
 
 from graphpass import edit
 from graphpass.edit.context import PassContext
+from graphpass.messages.wording import listed
 from graphpass.transforms.choosing import by_name, require_some
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed
 
 
 def copy_signatures(context: PassContext, /, **names: str) -> Outcome:

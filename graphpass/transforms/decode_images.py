@@ -8,12 +8,12 @@ import numpy as np
 from graphpass import edit
 from graphpass.edit import Tensor
 from graphpass.edit.context import PassContext
-from graphpass.errors import NotApplicableError, OptionError
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.runtime.functions import Tracing
 from graphpass.transforms.choosing import chosen, inputs, scope_text, with_sole
 from graphpass.transforms.outcome import Outcome
 from graphpass.transforms.splices import function_model
-from graphpass.wording import listed, printable, shape_text
 
 _DECODE = "graphpass.runtime.child.images:decode"
 _METHODS = ("bilinear", "bicubic", "nearest", "area", "lanczos3", "lanczos5")

@@ -7,11 +7,11 @@ from graphpass import edit
 from graphpass.auditing.checks.runtime import is_hint, span
 from graphpass.edit.context import PassContext
 from graphpass.edit.views import ir_node
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.ir.attrs import decode_attr
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import counted, listed, printable
 from graphpass.schema.releases import releases, releases_lacking
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted, listed, printable
 
 
 def downgrade(context: PassContext, *, runtime: str) -> Outcome:

@@ -19,6 +19,7 @@ from graphpass.ir import Graph, MetaGraph, Model, Ref, Signature, TensorInfo
 from graphpass.ir.attrs import Shape
 from graphpass.ir.edit import Builder, Names
 from graphpass.ir.signature import encode_signature
+from graphpass.messages.wording import printable
 from graphpass.runtime import ChildError, Value
 from graphpass.schema.families import ENTER_OPS
 from graphpass.schema.messages import Message
@@ -30,7 +31,6 @@ from graphpass.verification.result import Relation
 from graphpass.verification.running import sides
 from graphpass.verification.running.search import find_trials
 from graphpass.verification.running.subject import loaded, runnable
-from graphpass.wording import printable
 
 _PARTS = 3
 _COPY = re.compile(rf"({COPIED_FRAME}\d+)+$")

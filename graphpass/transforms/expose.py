@@ -2,10 +2,10 @@
 
 from graphpass import edit
 from graphpass.edit.context import PassContext
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.transforms.choosing import chosen, require_some, scope_text, with_tensor
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed, printable, shape_text
 
 
 def expose(context: PassContext, /, signature: str = "", **tensors: str) -> Outcome:

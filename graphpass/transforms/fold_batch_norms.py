@@ -13,10 +13,10 @@ from graphpass.edit.context import PassContext, captured_constants
 from graphpass.edit.views import is_selected
 from graphpass.io.tensor_data import Array
 from graphpass.ir.walks import reachable
+from graphpass.messages.wording import counted
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.transforms.constant_values import Constants, evaluate, find_constants
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.wording import counted
 
 _TRANSPOSED = frozenset({"Conv2DBackpropInput", "Conv3DBackpropInputV2"})
 _BATCHED = frozenset({"BatchMatMul", "BatchMatMulV2"})

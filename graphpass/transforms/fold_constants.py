@@ -11,11 +11,11 @@ from graphpass.edit import Node, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.views import ir_node, is_selected
 from graphpass.io.tensor_data import Array
+from graphpass.messages.wording import counted
 from graphpass.ops import Trait, has
 from graphpass.transforms.constant_values import Constants, evaluate, find_constants
 from graphpass.transforms.dead_branches import choosers, with_flags_passed_in, without_dead_branches
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.wording import counted
 
 # What earlier folds saved may pay for a fold that costs up to this many bytes.
 _AFFORDABLE_BYTES = 512

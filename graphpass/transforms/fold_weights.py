@@ -12,10 +12,11 @@ from graphpass.edit.objects import has_objects
 from graphpass.edit.saver import Stored
 from graphpass.edit.storing import Flat, flat_of, restoring
 from graphpass.edit.weights import checkpoint_of, stored_bytes, stored_value, stored_variables
-from graphpass.errors import NotApplicableError
 from graphpass.io.tensor_data import storage_dtype
 from graphpass.ir import Graph, Model, Ref
 from graphpass.ir.walks import reachable
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import counted
 from graphpass.ops import Trait, has
 from graphpass.ops.effects import is_pure
 from graphpass.schema.families import VARIABLE_OPS
@@ -26,7 +27,6 @@ from graphpass.transforms.freeze_handles import Frozen, HandleRemover
 from graphpass.transforms.merge_duplicates import merge_duplicates
 from graphpass.transforms.outcome import Outcome
 from graphpass.transforms.unfreeze import SMALL_BYTES, unfreeze
-from graphpass.wording import counted
 
 _BETWEEN = ("BiasAdd", "Add", "AddV2", "Sub", "Identity", "BatchToSpaceND", "Reshape", "Squeeze")
 _STEPS = (merge_duplicates, fold_constants, merge_duplicates, fold_batch_norms, unfreeze)

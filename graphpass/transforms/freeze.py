@@ -14,12 +14,13 @@ from graphpass.edit.objects import has_objects
 from graphpass.edit.saver import DENSE_TABLES, Restored, Stored, add_restoring, restored
 from graphpass.edit.trimming import require_entry, trimmed
 from graphpass.edit.weights import checkpoint_of, stored_bytes, stored_value, stored_variables
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.parse import MAX_PROTO_BYTES
 from graphpass.io.tensor_data import Array, storage_dtype, tensor_attr
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref
 from graphpass.ir.edit import Builder, Names, only
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import in_binary_units, listed, printable
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
@@ -27,7 +28,6 @@ from graphpass.schema.messages import Message
 from graphpass.transforms.freeze_handles import Frozen, HandleRemover
 from graphpass.transforms.freeze_writes import without_unread_writes
 from graphpass.transforms.outcome import Outcome, counts_text, left_alone
-from graphpass.wording import in_binary_units, listed, printable
 
 # A loader adds nodes of its own, and copies the graph into larger messages.
 _MOST_BYTES = 0.95 * MAX_PROTO_BYTES

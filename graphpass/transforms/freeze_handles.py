@@ -9,14 +9,14 @@ from graphpass.edit.attributes import retyped, with_op
 from graphpass.edit.context import PassContext, location
 from graphpass.edit.editor import edited_graph
 from graphpass.edit.views import GraphView, frame_anchors
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, Node, Ref, make_node
 from graphpass.ir.edit import Names, with_functions_renamed
 from graphpass.ir.limits import MAX_CALL_DEPTH
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import printable
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import BRANCH_OPS, CALL_OPS, ENTER_OPS, WHILE_OPS
-from graphpass.wording import printable
 
 _GATES = ENTER_OPS | {"Switch", "RefSwitch"}
 

@@ -9,7 +9,7 @@ from graphpass.edit.context import PassContext
 from graphpass.ir import Model, Node
 from graphpass.ir.attrs import encode_attr
 from graphpass.ir.marks import KEEP
-from graphpass.wording import counted
+from graphpass.messages.wording import counted
 
 Finder = Callable[[AuditedGraph], Iterable[Fusion]]
 

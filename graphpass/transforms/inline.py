@@ -5,8 +5,8 @@ from dataclasses import replace
 from graphpass.edit.context import PassContext, location
 from graphpass.edit.inlining import flattened, inlinable
 from graphpass.ir import Graph, MetaGraph, Node
+from graphpass.messages.wording import counted
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.wording import counted
 
 
 def inline(context: PassContext) -> Outcome:

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from graphpass.errors import OptionError
 from graphpass.io.text import read_text
-from graphpass.wording import printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 
 
 def read_labels(path: Path) -> list[str]:

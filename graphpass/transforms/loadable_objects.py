@@ -11,8 +11,8 @@ from graphpass.io.checkpoint_objects import read_objects
 from graphpass.ir import MetaGraph
 from graphpass.ir.edit import Names
 from graphpass.ir.objects import traces_of
+from graphpass.messages.wording import counted
 from graphpass.schema.messages import Message, message_class
-from graphpass.wording import counted
 
 _Stored = message_class("tensorflow.TrackableObjectGraph")
 

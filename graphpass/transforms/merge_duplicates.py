@@ -8,9 +8,9 @@ from graphpass.analysis.variables import read_only_variables
 from graphpass.edit.context import PassContext
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.edit import recolocated, rewired
+from graphpass.messages.wording import counted
 from graphpass.ops.effects import is_pure, is_removable
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted
 
 
 def merge_duplicates(context: PassContext) -> Outcome:

@@ -12,15 +12,15 @@ from graphpass.edit.narrowing import Weight, narrowable
 from graphpass.edit.objects import has_objects
 from graphpass.edit.saver import Restored, Stored, add_restoring
 from graphpass.edit.storing import flat_of, restoring
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.io.new_files import NewTensor
 from graphpass.ir import Graph, Ref
 from graphpass.ir.edit import Builder, Names
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import counted, listed, printable
 from graphpass.schema import dtypes
 from graphpass.schema.dtypes import FLOAT32
 from graphpass.transforms.outcome import Outcome
 from graphpass.transforms.unfreeze import unfreeze
-from graphpass.wording import counted, listed, printable
 
 _NAMES = {"blocks": "int8 by blocks"}
 _NO_SAVING = b"This model's checkpoint holds narrow weights, so it cannot be saved from a session."

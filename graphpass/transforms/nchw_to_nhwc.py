@@ -8,11 +8,11 @@ from graphpass import edit
 from graphpass.edit import Node, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.views import frame_anchors, ir_node, is_reference, is_selected
-from graphpass.errors import NotApplicableError
 from graphpass.ir.tensors import constant_values
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import counted
 from graphpass.schema import dtypes
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.wording import counted
 
 
 class _Layout(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from graphpass import edit
 from graphpass.edit.context import PassContext
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import counted, listed
 from graphpass.transforms import choosing
 from graphpass.transforms.batch_opening import open_rows
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted, listed
 
 
 def open_batch(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphpass.ir import Model
-from graphpass.wording import counted, listed
+from graphpass.messages.wording import counted, listed
 
 _MOST_NAMED = 12
 

@@ -16,17 +16,17 @@ from graphpass.edit.trimming import (
     require_entry,
     trimmed,
 )
-from graphpass.errors import NotApplicableError
 from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import only
 from graphpass.ir.walks import reachable
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import counted, listed
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import functions_needed
 from graphpass.schema import dtypes
 from graphpass.schema.families import PLACEHOLDER_OPS, VARIABLE_OPS
 from graphpass.transforms.cutting import cut_down
 from graphpass.transforms.outcome import Outcome, counts_text
-from graphpass.wording import counted, listed
 
 _VARIABLE_COLLECTIONS = ("variables", "local_variables")
 

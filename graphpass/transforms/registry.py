@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from graphpass.errors import OptionError
-from graphpass.wording import listed, printable
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 
 _CALL = re.compile(r"\s*(?P<name>[^\s()]+)\s*(?:\((?P<options>.*)\))?\s*", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

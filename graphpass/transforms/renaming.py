@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from graphpass import edit
 from graphpass.edit.context import PassContext
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.transforms.choosing import Side, chosen, scope_text, with_key
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed, printable
 
 
 def renamed(context: PassContext, signature: str, side: Side, names: Mapping[str, str]) -> Outcome:

@@ -9,17 +9,17 @@ from graphpass.auditing.object_graph import is_loaded_as_objects
 from graphpass.edit.context import PassContext
 from graphpass.edit.metagraph_def import with_metagraph_def, with_records
 from graphpass.edit.trimming import without_objects
-from graphpass.errors import NotApplicableError
 from graphpass.io.checkpoint import OBJECT_GRAPH_KEY, read_index
 from graphpass.io.new_files import NewTensor, with_new_files
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.edit import without_orphans
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import counted, listed
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.transforms.copy_fed_outputs import with_outputs_copied
 from graphpass.transforms.loadable_objects import with_loadable_objects
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted, listed
 
 
 def revive(context: PassContext) -> Outcome:

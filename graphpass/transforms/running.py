@@ -8,13 +8,13 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from graphpass.edit.context import PassContext, location
-from graphpass.errors import GraphpassError, InternalError, NotApplicableError, OptionError
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.validate import call_faults, wiring_faults
+from graphpass.messages.errors import GraphpassError, InternalError, NotApplicableError, OptionError
+from graphpass.messages.wording import counted, printable
 from graphpass.schema import dtypes
 from graphpass.transforms.outcome import Outcome
 from graphpass.transforms.registry import PassCall
-from graphpass.wording import counted, printable
 
 _PACKAGE = Path(__file__).parents[1]
 

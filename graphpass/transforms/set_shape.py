@@ -9,12 +9,12 @@ from graphpass.edit import Interface
 from graphpass.edit.context import PassContext
 from graphpass.edit.interface import flat_view
 from graphpass.edit.views import ref_of
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.ir.attrs import Shape, admits
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.transforms.batch_opening import open_rows
 from graphpass.transforms.choosing import chosen, inputs, require_some, scope_text, with_key
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed, printable, shape_text
 
 
 def set_shape(context: PassContext, /, signature: str = "", **shapes: Any) -> Outcome:

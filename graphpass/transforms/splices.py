@@ -9,17 +9,17 @@ from graphpass import edit
 from graphpass.edit import Interface, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.interface import guest_ports, main_signature
-from graphpass.errors import GraphpassError, NotApplicableError, OptionError
 from graphpass.io.read import read_model
 from graphpass.io.shards import require_shards
 from graphpass.ir import Model
 from graphpass.ir.validate import require_valid
+from graphpass.messages.errors import GraphpassError, NotApplicableError, OptionError
+from graphpass.messages.wording import listed, printable
 from graphpass.runtime import ChildError
 from graphpass.runtime.functions import Spec, Tracing, traced
 from graphpass.schema import dtypes
 from graphpass.transforms.choosing import Side, chosen, scope_text
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed, printable
 
 _SPEC = re.compile(r"(\w+)(?:\[([^\]]*)\])?")
 

@@ -10,12 +10,12 @@ from graphpass.edit.context import PassContext, location
 from graphpass.edit.trimming import without_flow_contexts
 from graphpass.edit.views import ir_node, is_selected
 from graphpass.ir import MetaGraph
+from graphpass.messages.wording import counted, listed
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import is_plain_call
 from graphpass.ops.effects import is_removable
 from graphpass.transforms.dead_code import without_dead_code
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.wording import counted, listed
 
 _DEBUG = Trait.CHECKS | Trait.PRINTS
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from graphpass import edit
-from graphpass.analysis.exact_values import Value, ValueFlow
+from graphpass.analysis.exact_values import FunctionTensor, ValueFlow
 from graphpass.devices.clusters import uses_tpu
 from graphpass.edit import Node, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.views import ir_node, is_reference, is_selected, ref_of
 from graphpass.io.tensor_data import as_numbers, constant_elements, tensor_attr
 from graphpass.ir.tensors import constant_tensor, tensor_shape
+from graphpass.messages.wording import counted
 from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import Message
 from graphpass.transforms.outcome import Outcome, left_alone
-from graphpass.wording import counted
 
 _NARROW = frozenset({"float16", "bfloat16"})
 # The results of these depend on the bits of their type, not only on its precision.
@@ -110,7 +110,7 @@ def _can_widen(node: Node) -> bool:
 class _Widener:
     """A widened node gets a new name. Its old one gives the old type, while that is used."""
 
-    def __init__(self, editor: edit.Editor, relied_on: set[Value]) -> None:
+    def __init__(self, editor: edit.Editor, relied_on: set[FunctionTensor]) -> None:
         self.editor, self.relied_on, self.rounded = editor, relied_on, 0
         self.wide: dict[Tensor, Tensor] = {}
         self.casts: dict[object, Tensor] = {}
@@ -162,10 +162,10 @@ class _Widener:
         """`wide`, rounded as `old` was if a choice rests on that: -999 is -1000 in bfloat16."""
         node = old.node
         is_exact = node.op == "Const" or has(node.op, Trait.COPY | Trait.RESHAPES | Trait.MOVES)
-        if Value(node.function, ref_of(old)) not in self.relied_on:
+        if FunctionTensor(node.function, ref_of(old)) not in self.relied_on:
             return wide
         if is_exact and all(
-            Value(node.function, ref_of(tensor)) in self.relied_on
+            FunctionTensor(node.function, ref_of(tensor)) in self.relied_on
             for tensor in node.inputs
             if tensor.dtype in _NARROW
         ):

@@ -7,17 +7,17 @@ from graphpass.analysis import startup
 from graphpass.edit.context import PassContext, location
 from graphpass.edit.trimming import require_entry
 from graphpass.edit.weights import checkpoint_of
-from graphpass.errors import NotApplicableError, OptionError
 from graphpass.io.new_files import with_new_files
 from graphpass.ir import Model
 from graphpass.ir.decode import decode_model
 from graphpass.ir.edit import Names
 from graphpass.ir.encode import encode_model
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import listed
 from graphpass.ops import Trait, has
 from graphpass.schema.families import VARIABLE_OPS
 from graphpass.schema.messages import message_class
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed
 
 
 def to_saved_model(

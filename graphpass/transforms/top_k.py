@@ -6,11 +6,11 @@ from pathlib import Path
 from graphpass import edit
 from graphpass.edit import Tensor
 from graphpass.edit.context import PassContext
-from graphpass.errors import NotApplicableError, OptionError
+from graphpass.messages.errors import NotApplicableError, OptionError
+from graphpass.messages.wording import counted, printable, shape_text
 from graphpass.transforms.choosing import chosen, outputs, scope_text, with_sole
 from graphpass.transforms.labels import read_labels
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted, printable, shape_text
 
 _USUAL = 5
 

@@ -15,10 +15,10 @@ from graphpass.io.tensor_data import constant_elements
 from graphpass.ir import Node, Ref, make_node
 from graphpass.ir.edit import Names
 from graphpass.ir.tensors import constant_tensor, tensor_bytes, tensor_shape
+from graphpass.messages.wording import counted, in_binary_units
 from graphpass.schema import dtypes
 from graphpass.transforms.outcome import Outcome, left_alone
 from graphpass.transforms.to_saved_model import to_saved_model
-from graphpass.wording import counted, in_binary_units
 
 SMALL_BYTES = 4096
 

@@ -2,9 +2,9 @@
 
 from graphpass.auditing.fusion import grouped_fusions
 from graphpass.edit.context import PassContext
+from graphpass.messages.wording import counted
 from graphpass.transforms.fusion_guards import fusions, guarded
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted
 
 
 def unfuse_grouped_convs(context: PassContext) -> Outcome:

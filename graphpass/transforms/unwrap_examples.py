@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from graphpass import edit
 from graphpass.edit import Interface, Node, Tensor
 from graphpass.edit.context import PassContext
-from graphpass.errors import NotApplicableError
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import counted, listed, printable
 from graphpass.transforms.choosing import chosen, scope_text
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import counted, listed, printable
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 _COPIES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape")

@@ -8,9 +8,9 @@ from graphpass.edit.relation import Core, Edit
 from graphpass.io.read import WARMUP_FILE, stored_file
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.attrs import admits, decode_shape
+from graphpass.messages.wording import counted, listed
 from graphpass.schema.messages import Message
 from graphpass.verification import VerifyOptions
-from graphpass.wording import counted, listed
 
 _METHODS = {
     "classify_log": ("/classify",),

@@ -4,10 +4,10 @@ from graphpass import edit
 from graphpass.edit import Interface, Tensor
 from graphpass.edit.context import PassContext
 from graphpass.edit.interface import is_dense
-from graphpass.errors import NotApplicableError
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.transforms.choosing import chosen, scope_text
 from graphpass.transforms.outcome import Outcome
-from graphpass.wording import listed, printable, shape_text
 
 
 def wrap_examples(context: PassContext, *, name: str = "examples", signature: str = "") -> Outcome:

@@ -35,27 +35,31 @@ def compare(
     tolerance: Tolerance,
     scale: float = 0.0,
     columns: Array | None = None,
-    slack: Array | None = None,
+    allowance: Array | None = None,
 ) -> Gap:
     """Compare one tensor of each model.
 
     The default atol follows the size of `before`, so a tensor of tiny values is held to a tiny
     tolerance. `scale` is a floor for that size, for values that are near zero only by chance.
-    `columns` bounds that size for each element (see `column_sizes`). `slack` is the error that
+    `columns` bounds that size for each element (see `column_sizes`). `allowance` is the error that
     rounding explains in each element; where it is infinite, the element is not judged.
     """
     if after is None:
         return Gap("is missing")
     if before.dtype != after.dtype:
         return Gap(f"has dtype {after.dtype}, not {before.dtype}")
-    if slack is not None and np.isinf(slack).all() and before.array.ndim == after.array.ndim:
+    if (
+        allowance is not None
+        and np.isinf(allowance).all()
+        and before.array.ndim == after.array.ndim
+    ):
         return Gap(None, 0.0, 0.0)
     if before.array.shape != after.array.shape:
         return Gap(f"has shape {list(after.array.shape)}, not {list(before.array.shape)}")
-    if slack is not None:
-        after = Value(after.dtype, np.where(np.isinf(slack), before.array, after.array))
+    if allowance is not None:
+        after = Value(after.dtype, np.where(np.isinf(allowance), before.array, after.array))
     if is_inexact(before):
-        gap = _compare_inexact(before, after, tolerance, scale, columns, slack)
+        gap = _compare_inexact(before, after, tolerance, scale, columns, allowance)
     elif (unequal := np.asarray(before.array != after.array)).any():
         gap = Gap(_describe(unequal, int(unequal.argmax()), before.array, after.array))
     else:
@@ -140,7 +144,7 @@ def _compare_inexact(
     tolerance: Tolerance,
     scale: float,
     columns: Array | None,
-    slack: Array | None,
+    allowance: Array | None,
 ) -> Gap:
     wide = np.complex128 if before.array.dtype.kind == "c" else np.float64
     old, new = before.array.astype(wide).ravel(), after.array.astype(wide).ravel()
@@ -161,8 +165,8 @@ def _compare_inexact(
         if columns is not None:
             reference = np.minimum(reference, np.broadcast_to(columns, before.array.shape).ravel())
         atol = share * reference
-    if slack is not None:
-        atol = np.maximum(atol, np.broadcast_to(slack, before.array.shape).ravel())
+    if allowance is not None:
+        atol = np.maximum(atol, np.broadcast_to(allowance, before.array.shape).ravel())
     with np.errstate(all="ignore"):
         error = np.where(finite, np.abs(new - old), 0.0)
         size = np.where(finite, np.abs(old), 0.0)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from graphpass.background import started
 from graphpass.devices.clusters import formed_clusters, uses_tpu
 from graphpass.devices.hosts import replica_calls
-from graphpass.errors import NotApplicableError
+from graphpass.messages.errors import NotApplicableError
+from graphpass.messages.wording import listed
 from graphpass.proof.result import Proof
 from graphpass.runtime import Cause, ChildError
+from graphpass.support.background import started
 from graphpass.verification import scope
 from graphpass.verification.clusters.checks import check_compilation
 from graphpass.verification.clusters.wiring import failed_check
@@ -27,6 +28,7 @@ from graphpass.verification.judging.aimed import run_aimed_round
 from graphpass.verification.judging.answers import answered, failing, gaps, replay
 from graphpass.verification.judging.confirming import run_proved_rounds
 from graphpass.verification.judging.coverage import unexercised
+from graphpass.verification.judging.duplicates import duplicates
 from graphpass.verification.judging.loss import (
     STORED_NARROW,
     allowing_for_weights,
@@ -40,7 +42,6 @@ from graphpass.verification.judging.rounds import (
     run_concurrent_round,
     run_round,
 )
-from graphpass.verification.judging.twins import twins
 from graphpass.verification.judging.weakness import (
     doubts,
     nan_outputs,
@@ -62,7 +63,6 @@ from graphpass.verification.running.subject import (
     loaded,
     runnable,
 )
-from graphpass.wording import listed
 
 # These speak of this machine or of the user's cluster, not of the model.
 _CANNOT_RUN_HERE = (Cause.UNKNOWN_OP, Cause.NOT_STARTED)
@@ -95,7 +95,7 @@ def executed(
         pair = runnable(old), runnable(new, options.master)
     except NotApplicableError as error:
         return Verification("not-run", str(error))
-    same = {} if options.feeds or options.shapes else twins(*pair)
+    same = {} if options.feeds or options.shapes else duplicates(*pair)
     if is_proved and same:
         # The proof has covered how each hands its inputs on, and a first request is costly.
         pair = scope.without(pair[0], list(same)), scope.without(pair[1], list(same))
@@ -105,11 +105,11 @@ def executed(
         if name in pair[0].entries
     }
 
-    def attempt(*served: bool) -> tuple[_Run, Verification]:
+    def attempt(*served: bool) -> tuple[_Attempt, Verification]:
         sides = (replace(side, as_served=one) for side, one in zip(pair, served, strict=True))
         trials = Trials(makers, same, few=is_proved, lengths=telling_lengths(new.meta))
         rest = new, proof, chosen, keeps_batches, options, progress, list(checks), trials
-        run = _Run(next(sides), next(sides), *rest)
+        run = _Attempt(next(sides), next(sides), *rest)
         return run, run.verdict()
 
     run, result = attempt(not options.mends_fusion, True)
@@ -146,7 +146,7 @@ def _only_as_served(errors: Iterable[ChildError | None]) -> ChildError | None:
 
 
 @dataclass
-class _Run:
+class _Attempt:
     """`before` and `after` are runnable; `unlowered` is AFTER as it was given.
 
     The user selected the `chosen` entries, and with `keeps_batches` the batch sizes too.

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphpass.analysis.selection import Selection
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.verification.tolerance import Tolerance
-from graphpass.wording import printable
 
 DEFAULT_TIMEOUT = 300.0
 _MASTER = re.compile(r"grpc://([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}", re.ASCII)

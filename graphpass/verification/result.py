@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from graphpass.display import Displayed
 from graphpass.ir import Ref, Signature
+from graphpass.messages.display import Displayed
 from graphpass.proof.result import Difference, Proof
 
 Verdict = Literal["equal", "close", "weak", "different", "not-run"]

@@ -9,7 +9,8 @@ from graphpass.analysis.selection import select_signatures
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, Severity, Stage
 from graphpass.datasets.wanted import MisfitError
-from graphpass.errors import GraphpassError
+from graphpass.messages.errors import GraphpassError
+from graphpass.messages.wording import listed
 from graphpass.runtime import Cause, ChildError, Loader
 from graphpass.verification.feeds import given
 from graphpass.verification.feeds.maker import FeedMaker
@@ -24,7 +25,6 @@ from graphpass.verification.running.subject import (
     runnable,
     subject_of,
 )
-from graphpass.wording import listed
 
 _BATCHES = (1, 3)
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from graphpass import steps
 from graphpass.ir import Model
+from graphpass.messages import steps
+from graphpass.messages.wording import listed
 from graphpass.ops import Trait, has
 from graphpass.proof.result import Difference, Proof
 from graphpass.runtime import warm_up
@@ -21,7 +22,6 @@ from graphpass.verification.running.subject import (
     SelectedModel,
     require_harmless,
 )
-from graphpass.wording import listed
 
 
 def verify_models(

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from graphpass.errors import ModelError, NotApplicableError
 from graphpass.io.read import WARMUP_FILE, stored_file
 from graphpass.io.warmup import (
     MAX_RECORDS,
@@ -20,6 +19,8 @@ from graphpass.io.warmup import (
 )
 from graphpass.ir import Model
 from graphpass.ir.attrs import encode_shape
+from graphpass.messages.errors import ModelError, NotApplicableError
+from graphpass.messages.wording import counted, printable
 from graphpass.runtime import ChildError, Value
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message, TensorProto
@@ -30,7 +31,6 @@ from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running import sides
 from graphpass.verification.running.search import find_trials
 from graphpass.verification.running.subject import Loaded, loaded, require_harmless, runnable
-from graphpass.wording import counted, printable
 
 _MAX_ELEMENTS = 2**28
 

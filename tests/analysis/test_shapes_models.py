@@ -65,7 +65,7 @@ def every_fact(meta, shapes):
 
 @pytest.mark.parametrize("name", ["bert_small", "rnn"])
 def test_keras_models_are_known_in_terms_of_the_batch(tf, tmp_path, name):
-    from tools.large_models import EXPORTS
+    from tools.fixtures.large_models import EXPORTS
 
     EXPORTS[name](tmp_path)
     meta = read_model(tmp_path).metagraphs[0]

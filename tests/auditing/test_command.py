@@ -13,7 +13,7 @@ import graphpass
 from graphpass.auditing.registry import RULES
 from graphpass.cli import group
 from tests.auditing.cases import function
-from tools.generate_rule_docs import PAGE, page
+from tools.generate.rule_docs import PAGE, page
 
 SCHEMA = Path(__file__).parent / "sarif" / "sarif-2.1.0-rtm.5.json"
 PLACEHOLDER = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }'
@@ -202,7 +202,7 @@ def test_rules_are_documented():
         assert re.fullmatch(r"[A-Z]{3}\d{3}", rule.code)
         assert all(text[-1] in '."' for text in (rule.summary, rule.explanation, rule.fix))
         assert rule.family != "Safety" or rule.severity == "error"
-    assert PAGE.read_text(encoding="utf-8") == page(), "run python tools/generate_rule_docs.py"
+    assert PAGE.read_text(encoding="utf-8") == page(), "run python tools/generate/rule_docs.py"
 
 
 def test_nothing_heavy_is_imported(sentiment):

@@ -11,7 +11,7 @@ from tests import stock
 from tests.auditing import graph_cases, saved_cases
 from tests.auditing import serving_cases as cases
 from tests.auditing.cases import findings, plain
-from tools.judge_audit.__main__ import judge_audit
+from tools.fuzz.judge_audit.__main__ import judge_audit
 
 
 def command(*words):

@@ -18,7 +18,7 @@ from tests.stock import (
     v2_loaded,
     weights,
 )
-from tools import large_models
+from tools.fixtures import large_models
 
 X = weights(3, 64)
 

@@ -2,7 +2,7 @@ import pytest
 
 import graphpass
 from tests.corpus import corpus_entry, each_model
-from tools.corpus_table import pinned_row
+from tools.corpus.convert import pinned_row
 
 
 @each_model()

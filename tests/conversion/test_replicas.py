@@ -8,7 +8,7 @@ import pytest
 import graphpass
 from tests.stock import assert_same, host_reasons, placed_ops, session_of, v1_graph, weights
 from tests.verification.builders import rows
-from tools import fuzz_replicas
+from tools.fuzz import replicas as fuzz_replicas
 
 FORMS = {
     "tpu": {"target": "tpu"},

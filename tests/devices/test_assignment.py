@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from graphpass.devices.assignment import Assignment, assign_devices, load_assignment
 from graphpass.devices.rings import ring
 from graphpass.devices.topology import Core, Topology, load_topology
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
 
 SLICES = ["v2-8", "v3-32", "v4-8", "v4-32", "v5p-64", "v5e-1", "v5e-8", "v6e-32", "v5e:6x2"]
 

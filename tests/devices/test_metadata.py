@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from graphpass.devices.assignment import assign_devices
 from graphpass.devices.metadata import ReplicateMetadata
 from graphpass.devices.topology import load_topology
-from graphpass.errors import OptionError
 from graphpass.ir import make_node
 from graphpass.ir.attrs import encode_attr
+from graphpass.messages.errors import OptionError
 from graphpass.schema.ops import op_spec
 
 SPEC = op_spec("TPUReplicateMetadata")

@@ -2,7 +2,7 @@ import pytest
 
 from graphpass.devices.slices import GENERATIONS, slice_names
 from graphpass.devices.topology import TopologyProto, load_topology, parse_topology
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
 
 DUMP = """mesh_shape: [1, 2, 1, 1] num_tasks: 1 num_tpu_devices_per_task: 2
 device_coordinates: [0, 1, 0, 0,  0, 0, 0, 0]

@@ -1,11 +1,11 @@
-"""Short runs of `python -m tools.sabotage`, and the mutator behind it."""
+"""Short runs of `python -m tools.fuzz.sabotage`, and the mutator behind it."""
 
 import pytest
 
 from tests.stock import save_module, weights
-from tools.mutate import mutate
-from tools.sabotage import trial
-from tools.sabotage.__main__ import passes, sabotage
+from tools.fuzz.mutate import mutate
+from tools.fuzz.sabotage import trial
+from tools.fuzz.sabotage.__main__ import passes, sabotage
 
 
 def test_a_mutant_follows_from_its_seed_and_has_valid_checksums(tf, tmp_path):

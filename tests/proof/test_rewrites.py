@@ -7,7 +7,7 @@ import graphpass
 from tests.corpus import each_model
 from tests.proof.proving import kinds, proof_of
 from tests.stock import assert_same, save_module, session_of, v1_graph, weights
-from tools import prove_corpus
+from tools.corpus import prove as prove_corpus
 
 FORMS = {**prove_corpus.FORMS, "soft": {"soft_placement": True}}
 

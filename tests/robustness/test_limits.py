@@ -50,5 +50,5 @@ def test_what_is_just_within_a_limit_works(outcomes, name):
 
 
 def test_mutated_files_and_options_give_no_traceback(pytestconfig):
-    done = run_module(pytestconfig, "tools.fuzz_inputs", 120)
+    done = run_module(pytestconfig, "tools.fuzz.inputs", 120)
     assert done.stdout == "120 cases, 0 failures\n", done.stderr

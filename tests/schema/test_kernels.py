@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from graphpass.schema.kernels import bridge_rejects, constant_inputs, kernel_constraints
-from tools.generate_kernels import fewest_kernels
+from tools.generate.kernels import fewest_kernels
 
 FLOAT, INT32, STRING, BFLOAT16, COMPLEX128 = 1, 3, 7, 14, 18
 

@@ -103,7 +103,7 @@ CASES = {
     "good_channels_first": (4, norm([2, 3], gamma=(4, 1, 1))),
     "scaled_keras_norm": (2, keras_norm(2.0)),
     "good_keras_norm": (2, keras_norm(1.0)),
-    "steep_maximum": (2, leaky(2.0)),
+    "sharp_maximum": (2, leaky(2.0)),
     "broadcast_maximum": (2, leaky([[[0.5]]])),
     "good_maximum": (2, leaky(0.2)),
     "good_maximum_by_channel": (2, leaky(sizes(16))),

@@ -11,7 +11,7 @@ from graphpass.render.verification import verification_text
 from tests.corpus import corpus_path, each_model
 from tests.stock import assert_same, save_module, v1_graph, v1_loaded, weights
 from tests.transforms.forms import FORMS, SAVED, TESTDATA, X, answer, build_forms, edited
-from tools.edit_table import EDITS, edit_cell
+from tools.corpus.edit import EDITS, edit_cell
 
 LABELS = np.array([b"circle", b"square", b"star", b"triangle"], object)
 each_form, each_saved = (pytest.mark.parametrize("form", forms) for forms in (FORMS, SAVED))

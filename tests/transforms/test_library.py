@@ -26,8 +26,8 @@ from tests.stock import (
     weights,
 )
 from tests.transforms.listing import listing, ops_of, text
-from tools.generate_pass_docs import PAGE, page
-from tools.transform_table import transform_cell
+from tools.corpus.transform import transform_cell
+from tools.generate.pass_docs import PAGE, page
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -284,7 +284,7 @@ def test_every_pass_is_listed_and_documented():
     assert {"prune", "fold-constants"} <= set(names)
     assert all(name in run("passes").stdout for name in names)
     assert all(found.summary for found in graphpass.passes())
-    assert PAGE.read_text(encoding="utf-8") == page(), "run python -m tools.generate_pass_docs"
+    assert PAGE.read_text(encoding="utf-8") == page(), "run python -m tools.generate.pass_docs"
 
 
 @pytest.mark.parametrize(

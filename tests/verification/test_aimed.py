@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
 from graphpass.render.verification import verification_text
 from tests.verification.builders import export, graph, rows, verify
 

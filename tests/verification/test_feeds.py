@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from graphpass.analysis.selection import Selection
-from graphpass.errors import OptionError
 from graphpass.io.read import read_model
+from graphpass.messages.errors import OptionError
 from graphpass.verification import VerifyOptions
 from tests.verification.builders import export, graph, rows, verify
-from tools.run_model import run_model
+from tools.corpus.running import run_model
 
 pytestmark = pytest.mark.usefixtures("unproved")
 

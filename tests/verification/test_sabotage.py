@@ -10,7 +10,7 @@ import pytest
 from graphpass.analysis.selection import Selection
 from graphpass.io.read import read_model
 from graphpass.render.verification import verification_text
-from graphpass.verification.judging.twins import twins
+from graphpass.verification.judging.duplicates import duplicates
 from graphpass.verification.running.sides import selected
 from tests.stock import save_module, v1_graph
 from tests.verification.builders import edit_saved_model, export, graph, rows, verify
@@ -223,7 +223,7 @@ def test_a_model_that_cannot_run_gives_the_cause(tf):
     assert "Op type not registered 'NoSuchOp'; pass --op-library" in result.reason
 
 
-def test_signatures_that_give_one_function_other_weights_are_no_twins(tf, tmp_path):
+def test_signatures_that_give_one_function_other_weights_are_no_duplicates(tf, tmp_path):
     product = tf.function(lambda x, w: {"y": x @ w}, autograph=False)
     kept, spec = [tf.Variable(WEIGHTS), tf.Variable(-WEIGHTS)], tf.TensorSpec([None, 3], name="x")
     signatures = {
@@ -232,10 +232,10 @@ def test_signatures_that_give_one_function_other_weights_are_no_twins(tf, tmp_pa
         "same": (lambda x: product(x, kept[0]), spec),
     }
     model = selected(read_model(save_module(tf, tmp_path, kept, **signatures)), Selection())
-    assert twins(model, model) == {"same": "first"}
+    assert duplicates(model, model) == {"same": "first"}
 
 
-def test_a_signature_that_rounds_anothers_answer_is_no_twin(tf, tmp_path):
+def test_a_signature_that_rounds_anothers_answer_is_no_duplicate(tf, tmp_path):
     product = tf.function(lambda x, w: x @ w, autograph=False)
     kept, spec = [tf.Variable(WEIGHTS)], tf.TensorSpec([None, 3], name="x")
     signatures = {
@@ -243,4 +243,4 @@ def test_a_signature_that_rounds_anothers_answer_is_no_twin(tf, tmp_path):
         "rounded": (lambda x: {"y": tf.cast(product(x, kept[0]), tf.int32)}, spec),
     }
     model = selected(read_model(save_module(tf, tmp_path, kept, **signatures)), Selection())
-    assert twins(model, model) == {}
+    assert duplicates(model, model) == {}

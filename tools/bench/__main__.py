@@ -16,7 +16,7 @@ from graphpass import verify
 from tools.bench.graphs import SHAPES
 from tools.bench.measure import Command, Cost, Row, compare, graphpass, module, program, run
 from tools.bench.optimizing import onnx, optimizing, profiling
-from tools.mutate import mutate
+from tools.fuzz.mutate import mutate
 
 _DEMO = Path(__file__).parents[2] / "testdata" / "sentiment"
 
@@ -29,7 +29,7 @@ def converting(model: Path, *flags: str) -> Command:
 
 def keras_model(folder: Path, name: str) -> Path:
     if not (folder / name).exists():
-        run(module("tools.large_models", folder))
+        run(module("tools.fixtures.large_models", folder))
     return folder / name
 
 

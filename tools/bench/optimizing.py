@@ -40,7 +40,7 @@ def _python(folder: Path, name: str, packages: str) -> Path:
 
 def _made(folder: Path, name: str) -> Path:
     if not (folder / name).exists() and name == "bert":
-        run(module("tools.large_models", folder, name))
+        run(module("tools.fixtures.large_models", folder, name))
     elif not (folder / name).exists():
         run([_python(folder, "exporting", _EXPORTING), _HERE / "real_models.py", folder, name])
     return folder / name

@@ -9,8 +9,9 @@ from graphpass.analysis.batch.judge import Judge
 from graphpass.analysis.reasons import Cause, Reason
 from graphpass.analysis.shapes import Dims, Fact, Shapes, infer_shapes, multiply, symbol
 from graphpass.analysis.sites import Site
-from graphpass.errors import OptionError
 from graphpass.ir import MetaGraph, Node, Ref
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.ops import Trait, describe, has
 from graphpass.ops.batch_rule import (
     EXAMPLES,
@@ -27,7 +28,6 @@ from graphpass.ops.batch_rule import (
 )
 from graphpass.ops.shape_rule import replaced
 from graphpass.schema import dtypes
-from graphpass.wording import printable
 
 # The user's word on an input's batch axis, by key or tensor name; None for no batch axis.
 BatchAxes: TypeAlias = Mapping[str, int | None]
@@ -98,11 +98,14 @@ def split_site(
             site, Judge(meta, fixed, knows_total), proven, recorded, host, constants, choices
         )
         infer_shapes(meta, site.graph, site.given, recorded=False, revise=sweep.revise)
-        wishes = {ref: wish for ref, wish in sweep.wishes.items() if ref not in stated}
-        if not (wishes := wishes or dict.fromkeys(_single_rows(meta, site, proven, sweep.found))):
+        pad_options = {ref: wish for ref, wish in sweep.pad_options.items() if ref not in stated}
+        if not (
+            pad_options := pad_options
+            or dict.fromkeys(_single_rows(meta, site, proven, sweep.found))
+        ):
             break
-        choices = choices | wishes
-        stated |= dict.fromkeys(wishes)
+        choices = choices | pad_options
+        stated |= dict.fromkeys(pad_options)
     return replace(sweep.found, fixed=fixed)
 
 
@@ -185,7 +188,7 @@ class _Sweep:
     constants: Mapping[str, tuple[Ref, ...]]
     choices: Mapping[Ref, tuple[int, int] | None]
     found: Splitting = field(default_factory=Splitting)
-    wishes: dict[Ref, tuple[int, int] | None] = field(default_factory=dict)
+    pad_options: dict[Ref, tuple[int, int] | None] = field(default_factory=dict)
     # Nodes that the batch reaches, and nodes that a cluster cannot compute from constants alone.
     reached: set[str] = field(default_factory=set)
     opaque: set[str] = field(default_factory=set)
@@ -259,13 +262,13 @@ class _Sweep:
 
     def _note_wish(self, node: Node, error: Unsplittable) -> None:
         if isinstance(error, WantsSplit):
-            self.wishes.setdefault(node.inputs[error.slot], (error.axis, error.factor))
+            self.pad_options.setdefault(node.inputs[error.slot], (error.axis, error.factor))
         elif isinstance(error, WantsWhole):
             behind = [self.found.behind.get(ref, frozenset()) for ref in node.inputs]
             # In `x @ x.T @ x` the last operand is the batch, though a host node hides that.
             before = self.site.graph.upstream([node.inputs[1 - error.slot].node])
             if not any(source.node in before for source in behind[error.slot]):
-                self.wishes.update(dict.fromkeys(behind[error.slot]))
+                self.pad_options.update(dict.fromkeys(behind[error.slot]))
 
     def _from_host(self, ref: Ref, assumed: Fact, inputs: Sequence[Fact]) -> Fact:
         """Start afresh from what holds for any request, so that no guess outlives the host."""

@@ -14,11 +14,11 @@ from graphpass.analysis.padding.mends import (
     NotPaddable,
     PaddedInput,
     Padding,
+    PadOptions,
     Place,
     Rescale,
     Rows,
     TrueCount,
-    Wishes,
 )
 from graphpass.analysis.padding.sweep import analyse_padding
 
@@ -29,12 +29,12 @@ __all__ = [
     "Mend",
     "Neutral",
     "NotPaddable",
+    "PadOptions",
     "PaddedInput",
     "Padding",
     "Place",
     "Rescale",
     "Rows",
     "TrueCount",
-    "Wishes",
     "analyse_padding",
 ]

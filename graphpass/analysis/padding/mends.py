@@ -13,7 +13,7 @@ class NotPaddable(Exception):
     node: Node | None = None
 
 
-class Wishes(NamedTuple):
+class PadOptions(NamedTuple):
     """The user's word. `values` and `batch_axes` are by an input's key or tensor name."""
 
     buckets: tuple[int, ...]
@@ -126,7 +126,7 @@ class Padding(NamedTuple):
     `cuts` has, for a fetched tensor, its shape and the length of each axis to cut back.
     """
 
-    wishes: Wishes
+    pad_options: PadOptions
     buckets: tuple[int, ...]
     shortest: Mapping[int, int]
     inputs: Sequence[PaddedInput]

@@ -14,9 +14,9 @@ from graphpass.analysis.padding.mends import (
     NotPaddable,
     PaddedInput,
     Padding,
+    PadOptions,
     Rescale,
     TrueCount,
-    Wishes,
 )
 from graphpass.analysis.padding.rules import apply_rule, is_size
 from graphpass.analysis.padding.step import (
@@ -46,12 +46,14 @@ from graphpass.schema.families import WHILE_OPS
 _SUMS = ("Add", "AddV2")
 
 
-def analyse_padding(meta: MetaGraph, site: Site, wishes: Wishes) -> Padding | None:
+def analyse_padding(meta: MetaGraph, site: Site, pad_options: PadOptions) -> Padding | None:
     """None if no input has an open length. Raises `NotPaddable`, with the node."""
-    inputs = _open_inputs(meta, site, wishes)
+    inputs = _open_inputs(meta, site, pad_options)
     while inputs:
         try:
-            padding = _Sweep(Known(meta, site.graph, wishes.buckets), site, wishes, inputs).run()
+            padding = _Sweep(
+                Known(meta, site.graph, pad_options.buckets), site, pad_options, inputs
+            ).run()
         except LengthsMeet as meeting:
             inputs = _renumbered(inputs, {max(meeting.args): min(meeting.args)})
         except NotPaddable:
@@ -72,14 +74,20 @@ def _renumbered(inputs: Sequence[PaddedInput], numbers: Mapping[int, int]) -> li
     ]
 
 
-def _open_inputs(meta: MetaGraph, site: Site, wishes: Wishes) -> list[PaddedInput]:
+def _open_inputs(meta: MetaGraph, site: Site, pad_options: PadOptions) -> list[PaddedInput]:
     """The inputs with an open length, and those that only share their batch."""
     shapes, inputs, count = infer_shapes(meta, site.graph, site.given), [], 0
-    values = {site.keys[key]: value for key, value in wishes.values.items() if key in site.keys}
-    stated = {site.keys[key]: key for key in wishes.batch_axes if key in site.keys}
+    values = {
+        site.keys[key]: value for key, value in pad_options.values.items() if key in site.keys
+    }
+    stated = {site.keys[key]: key for key in pad_options.batch_axes if key in site.keys}
     for ref in sorted(ref for ref in site.fed if ref.node in site.demands):
         shape, dtype = shapes[ref].sizes or (), dtypes.base(site.graph.dtype(ref))
-        batch = stated_axis(wishes.batch_axes, stated[ref], shape) if shape and ref in stated else 0
+        batch = (
+            stated_axis(pad_options.batch_axes, stated[ref], shape)
+            if shape and ref in stated
+            else 0
+        )
         axes = [at for at, size in enumerate(shape) if size is None and at != batch]
         lengths = {at: count + index for index, at in enumerate(axes)}
         batch = batch if shape and batch is not None and shape[batch] is None else None
@@ -115,7 +123,7 @@ class _Sweep:
 
     known: Known
     site: Site
-    wishes: Wishes
+    pad_options: PadOptions
     inputs: Sequence[PaddedInput]
     counts: set[Ref] = field(default_factory=set)
     spoilt: set[Ref] = field(default_factory=set)
@@ -139,7 +147,9 @@ class _Sweep:
         named = [m.place if isinstance(m, Neutral | Align | Rescale) else m for m in mends]
         lengths = {one.length for one in named}.union(*(own.values() for _, own in cuts.values()))
         buckets, shortest = self._range()
-        return Padding(self.wishes, buckets, shortest, self.inputs, sorted(lengths), mends, cuts)
+        return Padding(
+            self.pad_options, buckets, shortest, self.inputs, sorted(lengths), mends, cuts
+        )
 
     def _cut(self, ref: Ref, fact: Fact) -> dict[int, Length]:
         node, axes = self.known.graph.nodes[ref.node], self.known.axes.get(ref, {})
@@ -163,7 +173,7 @@ class _Sweep:
 
     def _range(self) -> tuple[tuple[int, ...], dict[int, int]]:
         """No bucket is longer than a table of positions, and no padded request lacks a position."""
-        longest, steps = self.wishes.buckets[-1], self.steps.values()
+        longest, steps = self.pad_options.buckets[-1], self.steps.values()
         for length, size in (bound for step in steps for bound in step.at_most):
             longest = min(longest, length.reaches(size + 1) - 1)
         shortest = {number: 1 for one in self.inputs for number in one.lengths.values()}
@@ -173,7 +183,7 @@ class _Sweep:
             if max(shortest.values()) > longest:
                 needed = max(shortest.values())
                 raise _fault(step.node, f"it needs {needed:,} positions, which no bucket can have")
-        return tuple(sorted({min(size, longest) for size in self.wishes.buckets})), shortest
+        return tuple(sorted({min(size, longest) for size in self.pad_options.buckets})), shortest
 
     def _revise(self, node: Node, inputs: Sequence[Fact], found: Sequence[Fact]) -> Sequence[Fact]:
         if node.name not in self.site.demands:

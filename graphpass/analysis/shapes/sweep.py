@@ -6,8 +6,8 @@ from functools import reduce
 from typing import TypeAlias
 
 from graphpass.analysis.shapes.control_flow import FUNCTIONAL, MAX_ROUNDS, Facts, Run, follow
-from graphpass.errors import ModelError
 from graphpass.ir import ARG, Graph, MetaGraph, Node, Ref
+from graphpass.messages.errors import ModelError
 from graphpass.ops import Trait, describe, has
 from graphpass.ops.shape_rule import ShapeContext
 from graphpass.ops.symbolic.facts import SCALAR, UNKNOWN, Fact, either, filled

@@ -18,8 +18,8 @@ from graphpass.auditing.rule import EXPORT_AGAIN, REVIVE, rule, transform
 from graphpass.io.checkpoint import OBJECT_GRAPH_KEY, CheckpointIndex
 from graphpass.ir import Signature
 from graphpass.ir.metagraph import INIT_SIGNATURE
+from graphpass.messages.wording import shape_text
 from graphpass.ops.symbolic.facts import conflict
-from graphpass.wording import shape_text
 
 _FIX = f"Run {transform(REVIVE)}."
 _FAILS = "tf.saved_model.load fails:"

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 
-from graphpass.analysis.flow import Frame, Tensor, Use, constant, walk
+from graphpass.analysis.flow import Frame, FrameTensor, Use, constant, walk
 from graphpass.analysis.selection import default_outputs
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
@@ -48,7 +48,7 @@ def nan_output(subject: AuditedGraph) -> Iterator[Hit]:
     named = {key: info.refs for s in signatures for key, info in s.outputs.items()}
     named = named or {str(ref): (ref,) for ref in default_outputs(subject.meta)}
 
-    def spoilt(some: Sequence[tuple[Tensor, str]]) -> list[str]:
+    def spoilt(some: Sequence[tuple[FrameTensor, str]]) -> list[str]:
         reached = {t.ref for t in walk((t for t, _ in some), _onward) if t.frame.parent is None}
         return [key for key, refs in named.items() if reached.intersection(refs)]
 
@@ -70,13 +70,13 @@ def _onward(use: Use) -> list[Ref]:
     return [Ref(node.name)] if is_float and spreads and not is_unused else []
 
 
-def _sources(subject: AuditedGraph) -> Iterator[tuple[Tensor, str]]:
+def _sources(subject: AuditedGraph) -> Iterator[tuple[FrameTensor, str]]:
     fed = {ref.node for signature in subject.signatures.values() for ref in signature.fed}
     for frame, node in subject.serving.runs(lambda op: _test(op) is not None):
         test = _test(node.op)
         cause = test(frame, node) if test and (frame.parent or node.name not in fed) else ""
         if cause and all(call.op in CALL_OPS for _, call in frame.calls_above()):
-            yield Tensor(frame, Ref(node.name)), cause
+            yield FrameTensor(frame, Ref(node.name)), cause
 
 
 def _test(op: str) -> Callable[[Frame, Node], str] | None:
@@ -119,7 +119,7 @@ def _narrow_range(frame: Frame, node: Node) -> str:
     )
 
 
-def _weights(subject: AuditedGraph, top: Frame) -> Iterator[tuple[Tensor, str]]:
+def _weights(subject: AuditedGraph, top: Frame) -> Iterator[tuple[FrameTensor, str]]:
     index = subject.checkpoint
     if not isinstance(index, CheckpointIndex) or index.big_endian:
         return
@@ -142,7 +142,7 @@ def _weights(subject: AuditedGraph, top: Frame) -> Iterator[tuple[Tensor, str]]:
                     file.seek(entry.offset)
                     if _is_nan(file.read(max(0, min(entry.size, 8 * _PROBED))), entry.dtype):
                         cause = "the checkpoint holds NaN for this variable"
-                        yield Tensor(top, Ref(variable.name)), cause
+                        yield FrameTensor(top, Ref(variable.name)), cause
 
 
 def _is_nan(content: bytes, dtype: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphpass.analysis.flow import Frame, Tensor, Use, walk
+from graphpass.analysis.flow import Frame, FrameTensor, Use, walk
 from graphpass.analysis.shapes import Symbolic
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
@@ -59,7 +59,7 @@ def rank_varies(subject: AuditedGraph) -> Iterator[Hit]:
     for frame, node in subject.serving.runs({"Squeeze", *BRANCH_OPS}.__contains__):
         for ref, cause in _varying(subject, frame, node):
             refusing: list[Node] = []
-            reached = (t.ref for t in walk([Tensor(frame, ref)], onward) if not t.frame.parent)
+            reached = (t.ref for t in walk([FrameTensor(frame, ref)], onward) if not t.frame.parent)
             if keys := sorted(fetched[ref] for ref in reached if ref in fetched):
                 yield at(frame.graph, node, f"{cause}, so the rank of output {keys[0]} varies")
             elif refusing and node.op == "Squeeze":

@@ -12,8 +12,8 @@ from graphpass.auditing.requirements import Same, unmet_by
 from graphpass.auditing.rule import EXPORT_AGAIN, rule
 from graphpass.ir import ARG, Node, Ref
 from graphpass.ir.attrs import Shape
+from graphpass.messages.wording import shape_text
 from graphpass.ops.symbolic.facts import conflict
-from graphpass.wording import shape_text
 
 _PYTHON = "tf.saved_model.load fails:"
 

@@ -9,11 +9,11 @@ from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
 from graphpass.auditing.restored import MAX_KEYS, key_text
 from graphpass.auditing.rule import rule
-from graphpass.errors import ModelError
 from graphpass.io.checkpoint import CheckpointIndex
 from graphpass.io.read import checkpoint_files
 from graphpass.ir import Node
 from graphpass.ir.attrs import decode_shape
+from graphpass.messages.errors import ModelError
 from graphpass.schema import dtypes
 
 _COPY_AGAIN = "Copy the whole model again; with Git LFS, fetch the large files first."

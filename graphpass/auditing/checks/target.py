@@ -15,6 +15,7 @@ from graphpass.devices.pins import parse_pin
 from graphpass.io.read import PROTO_NAMES
 from graphpass.ir import ARG, Graph, Node
 from graphpass.ir.marks import must_compile
+from graphpass.messages.wording import listed
 from graphpass.ops import Trait, has
 from graphpass.ops.stablehlo.module import MAGIC, producer
 from graphpass.schema import dtypes
@@ -22,7 +23,6 @@ from graphpass.schema.families import CALL_OPS, LAUNCH_OPS, is_tpu_op
 from graphpass.schema.kernels import Device, casts, kernel_constraints
 from graphpass.schema.ops import op_defs
 from graphpass.schema.releases import releases, stablehlo_versions
-from graphpass.wording import listed
 
 # The tag sets that a server for each target is started with, the most specific first.
 SERVING_TAGS: dict[Target, tuple[set[str], ...]] = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from graphpass.analysis.flow import Frame, Tensor, Use, constant, walk
+from graphpass.analysis.flow import Frame, FrameTensor, Use, constant, walk
 from graphpass.analysis.variables import read_only_variables
 from graphpass.auditing.audited_cluster import AuditedCluster
 from graphpass.auditing.audited_graph import AuditedGraph
@@ -157,7 +157,7 @@ def _resource_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> 
     top = Frame(meta, meta.graph)
     for name, node in meta.graph.nodes.items():
         if name in served and not node.inputs and node.output_dtypes() == (dtypes.RESOURCE,):
-            uses = [u for u in _uses(Tensor(top, Ref(name))) if _top_level_name(u) in served]
+            uses = [u for u in _uses(FrameTensor(top, Ref(name))) if _top_level_name(u) in served]
             if any(u.frame.graph is cluster.graph and cluster_of(u.node) for u in uses):
                 if node.op != "VarHandleOp":
                     yield f"it is given {name}, a {node.op}; only variables can cross"
@@ -165,7 +165,7 @@ def _resource_faults(meta: MetaGraph, cluster: TpuCluster, served: set[str]) -> 
                     yield f"it holds its own copy of {name}, a variable that a signature writes"
 
 
-def _uses(handle: Tensor) -> list[Use]:
+def _uses(handle: FrameTensor) -> list[Use]:
     """The nodes that take a handle, the calls that pass it on among them."""
     uses: list[Use] = []
 

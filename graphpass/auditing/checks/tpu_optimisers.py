@@ -6,7 +6,7 @@ They run on a function before the TPU passes do, and leave a top-level cluster a
 from collections.abc import Iterator
 from itertools import takewhile
 
-from graphpass.analysis.flow import Frame, Tensor, trace
+from graphpass.analysis.flow import Frame, FrameTensor, trace
 from graphpass.auditing.audited_cluster import AuditedCluster
 from graphpass.auditing.audited_graph import AuditedGraph
 from graphpass.auditing.hit import Hit, at
@@ -49,7 +49,7 @@ def untyped_variable(subject: AuditedGraph) -> Iterator[Hit]:
     """
     for program, frame in _unprotected(subject):
         for name in program.handle_arguments:
-            *_, handle = _inlined_through(Tensor(frame, Ref(name)))
+            *_, handle = _inlined_through(FrameTensor(frame, Ref(name)))
             if handle.node.op == ARG and not all(map(handle.node.attr, _HANDLE_ATTRS)):
                 message = (
                     f"has no handle type and shape, which cluster {program.cluster.name} needs"
@@ -67,7 +67,7 @@ def inlined_cluster(subject: AuditedGraph) -> Iterator[Hit]:
     """
     for program, frame in _unprotected(subject):
         for name in program.handle_arguments:
-            *passed, _ = _inlined_through(Tensor(frame, Ref(name)))
+            *passed, _ = _inlined_through(FrameTensor(frame, Ref(name)))
             for inner in (tensor.frame for tensor in passed if tensor.node.op == ARG):
                 call, caller = inner.call, inner.parent
                 if call and caller and call.op in CALL_OPS and call.controls:
@@ -152,7 +152,7 @@ def _unprotected(subject: AuditedGraph) -> Iterator[tuple[AuditedCluster, Frame]
             yield programs[node], frame
 
 
-def _inlined_through(handle: Tensor) -> list[Tensor]:
+def _inlined_through(handle: FrameTensor) -> list[FrameTensor]:
     """The tensors that a handle is, back to its source or to a function that is not inlined."""
     path = []
     for tensor in takewhile(lambda t: t.ref.node in t.frame.graph.nodes, trace(handle)):

@@ -9,9 +9,9 @@ from graphpass.io.read import WARMUP_FILE, stored_file
 from graphpass.ir import MetaGraph, Signature
 from graphpass.ir.attrs import decode_shape
 from graphpass.ir.tensors import tensor_bytes
+from graphpass.messages.wording import listed, shape_text
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
-from graphpass.wording import listed, shape_text
 
 
 @rule("SRV013", "error", "Write the file again as a TFRecord of PredictionLog, or remove it.")

@@ -9,9 +9,9 @@ from graphpass.conversion.batch_shares import count_examples
 from graphpass.conversion.indexing import all_equal, arithmetic, dimension, vector
 from graphpass.conversion.outline import Call, Caller, CallSite
 from graphpass.conversion.routes import call_routed, first_seen, way_of
-from graphpass.errors import OptionError
 from graphpass.ir import Graph, Ref
 from graphpass.ir.edit import Builder, Names
+from graphpass.messages.errors import OptionError
 
 # One request takes no more than this part of a queue, so that it leaves room for others.
 _LARGEST_PART = 16

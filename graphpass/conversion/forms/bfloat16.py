@@ -6,16 +6,16 @@ from dataclasses import replace
 from graphpass.conversion.mirrored_weights import MirroredWeights
 from graphpass.conversion.outline import Call, Caller, CallSite
 from graphpass.devices.clusters import CLUSTER_ATTR
-from graphpass.errors import ModelError
 from graphpass.ir import Graph, MetaGraph, Node, Ref, make_node
 from graphpass.ir.bfloat16 import bfloat16_bits
 from graphpass.ir.edit import Names, with_functions_renamed
 from graphpass.ir.marks import COMPILED_ATTR
 from graphpass.ir.tensors import constant_tensor
+from graphpass.messages.errors import ModelError
+from graphpass.messages.wording import printable
 from graphpass.planning.precision import Bfloat16Choice, retyped
 from graphpass.schema.dtypes import BFLOAT16, FLOAT32
 from graphpass.schema.messages import TensorProto
-from graphpass.wording import printable
 
 _LARGEST_FINITE = float.fromhex("0x1.fep127")
 _INHERITED = (CLUSTER_ATTR, COMPILED_ATTR)

@@ -41,7 +41,7 @@ class _Extent(NamedTuple):
 def with_padding(meta: MetaGraph, site: Site, padding: Padding, names: Names) -> list[Graph]:
     """The site's graph with its padding, then the functions that it newly calls."""
     splice, inputs = Splice(site.graph, names, "length_buckets/"), padding.inputs
-    mark = json.dumps([list(site.signatures), *padding.wishes], sort_keys=True)
+    mark = json.dumps([list(site.signatures), *padding.pad_options], sort_keys=True)
     shapes = [*(one.shape for one in inputs), *[(), (), (None, 1)] * len(padding.lengths)]
     attrs: dict[str, object] = {PADS_ATTR: mark, "_output_shapes": shapes}
     given = iter(splice.call("pad", partial(_pad, padding), [one.ref for one in inputs], **attrs))

@@ -9,10 +9,10 @@ from pathlib import Path
 from graphpass.edit.seeding.files import seed_files
 from graphpass.edit.seeding.graph import with_seeded_graph
 from graphpass.edit.seeding.stand_ins import StandIns, UnseedableError
-from graphpass.errors import NotApplicableError
 from graphpass.io.read import read_model
 from graphpass.io.write import write_model
 from graphpass.ir import Model
+from graphpass.messages.errors import NotApplicableError
 
 
 def seeded_copy(model: Model, original: Model, path: Path) -> Model:

@@ -19,8 +19,8 @@ from graphpass.io.tensor_data import (
 )
 from graphpass.io.varint import varint
 from graphpass.ir import Model
+from graphpass.messages.wording import printable
 from graphpass.schema import dtypes
-from graphpass.wording import printable
 
 
 def seed_files(model: Model, stand_ins: StandIns) -> None:

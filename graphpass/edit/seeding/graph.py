@@ -21,12 +21,12 @@ from graphpass.ir.decode import decode_model
 from graphpass.ir.encode import encode_model
 from graphpass.ir.tensors import constant_tensor, tensor_shape
 from graphpass.ir.walks import reachable
+from graphpass.messages.wording import printable
 from graphpass.ops.calls import bound_inputs
 from graphpass.ops.stablehlo.module import CALL_MODULE, producer
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 from graphpass.schema.ops import op_spec
-from graphpass.wording import printable
 
 # A node, by its graph's name and its own.
 _Place: TypeAlias = tuple[str, str]

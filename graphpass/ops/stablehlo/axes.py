@@ -6,7 +6,7 @@ An op that is not listed has none, so no batch may reach it.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from graphpass.ops.stablehlo.sizes import Tensor
+from graphpass.ops.stablehlo.sizes import ModuleTensor
 from graphpass.ops.symbolic import dims
 from graphpass.ops.symbolic.dims import Dims
 
@@ -27,7 +27,7 @@ class Axes(NamedTuple):
 class Call(NamedTuple):
     """One op's operands, its attributes, and the rank of its first result."""
 
-    given: Sequence[Tensor]
+    given: Sequence[ModuleTensor]
     attrs: Mapping[str, Any]
     rank: int
 
@@ -65,7 +65,7 @@ def _iota(call: Call) -> Axes:
 
 def _reshape(call: Call) -> Axes:
     """Examples stay whole and in order if as many entries lead up to them as before."""
-    old, new = call.given[0], Tensor(call.given[1].elements())
+    old, new = call.given[0], ModuleTensor(call.given[1].elements())
     if old.axis is None or new.axis is None:
         return Axes({}, new.shape, (1,))
     before = dims.product(old.shape[: old.axis]), dims.product(new.shape[: new.axis])
@@ -110,7 +110,7 @@ def _slice(call: Call) -> Axes:
         a for a in _untouched([strides], [start]) if dims.equal(limit[a], call.given[0].shape[a])
     ]
     bounds = (start, strides, [limit[axis] for axis in call.others(whole)])
-    is_plain = not any(Tensor((), tuple(one)).holds_count for one in bounds)
+    is_plain = not any(ModuleTensor((), tuple(one)).holds_count for one in bounds)
     return Axes(_first(whole), None, (2,) if is_plain else ())
 
 
@@ -152,7 +152,7 @@ def _gather(call: Call) -> Axes:
     whole = [own for own in sliced if dims.equal(sizes[own], table.shape[own])]
     pairs = zip(attrs["offset_dims"], sliced, strict=True)
     along |= {axis: {0: own} for axis, own in pairs if own in whole}
-    rest = Tensor((), tuple(sizes[own] for own in call.others(whole, 0)))
+    rest = ModuleTensor((), tuple(sizes[own] for own in call.others(whole, 0)))
     return Axes(along, None, () if rest.holds_count else (2,))
 
 

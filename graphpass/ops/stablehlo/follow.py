@@ -13,8 +13,8 @@ from typing import NamedTuple
 from graphpass.ops.batch_rule import EXAMPLES, MixesRows, Unsplittable, has_examples
 from graphpass.ops.cost_rule import NOMINAL_SIZE, nominal
 from graphpass.ops.stablehlo.axes import RULES, Axes, Call
-from graphpass.ops.stablehlo.module import CONTRACTIONS, Block, Instruction, Module, Result
-from graphpass.ops.stablehlo.sizes import Tensor, folded
+from graphpass.ops.stablehlo.module import CONTRACTIONS, Block, Instruction, Module, ModuleValue
+from graphpass.ops.stablehlo.sizes import ModuleTensor, folded
 from graphpass.ops.symbolic import dims
 from graphpass.ops.symbolic.dims import Dims
 
@@ -37,7 +37,7 @@ def follow(
     module: Module, shapes: tuple[Dims | None, ...], *, only_products: bool = False
 ) -> Followed:
     """`shapes` are those of the last arguments. Raises `LookupError` or `ValueError`."""
-    main, run = module.functions["main"], _Run(module, only_products)
+    main, run = module.functions["main"], _Follower(module, only_products)
     hidden: tuple[Dims | None, ...] = (None,) * (len(main.arguments) - len(shapes))
     pairs = zip(main.arguments, hidden + shapes, strict=True)
     given = [run.argument(value, shape) for value, shape in pairs]
@@ -51,10 +51,10 @@ def follow(
 
 
 @dataclass
-class _Run:
+class _Follower:
     module: Module
     only_products: bool
-    known: dict[int, Tensor] = field(default_factory=dict)
+    known: dict[int, ModuleTensor] = field(default_factory=dict)
     work: int = 0
     steps: int = 0
     refusal: Unsplittable | None = None
@@ -62,14 +62,14 @@ class _Run:
     def refuse(self, predicate: str, kind: type[Unsplittable] = Unsplittable) -> None:
         self.refusal = self.refusal or kind(f"its module {predicate}")
 
-    def argument(self, value: Result, shape: Dims | None) -> Tensor:
+    def argument(self, value: ModuleValue, shape: Dims | None) -> ModuleTensor:
         sizes = value.sizes or ()
         pairs = list(zip(sizes, sizes if shape is None else shape, strict=True))
         if any(size is not None and has_examples(dim) for size, dim in pairs):
             self.refuse("was exported for one batch size; export it with polymorphic_shapes")
-        return Tensor(tuple(dim if size is None else size for size, dim in pairs))
+        return ModuleTensor(tuple(dim if size is None else size for size, dim in pairs))
 
-    def block(self, block: Block, given: Sequence[Tensor]) -> list[Tensor]:
+    def block(self, block: Block, given: Sequence[ModuleTensor]) -> list[ModuleTensor]:
         self._define(block.arguments, given)
         self.steps += len(block.body) + 1
         if self.steps > _MAX_STEPS:
@@ -78,11 +78,11 @@ class _Run:
             self._define(one.results, self._results(one, [self.known[n] for n in one.operands]))
         return [self.known[number] for number in block.returned]
 
-    def _define(self, values: Sequence[Result], tensors: Sequence[Tensor]) -> None:
+    def _define(self, values: Sequence[ModuleValue], tensors: Sequence[ModuleTensor]) -> None:
         for value, tensor in zip(values, tensors, strict=True):
             self.known[value.number] = tensor
 
-    def _results(self, one: Instruction, given: list[Tensor]) -> list[Tensor]:
+    def _results(self, one: Instruction, given: list[ModuleTensor]) -> list[ModuleTensor]:
         match one.op:
             case "func.call" | "composite":
                 name = one.attrs["callee" if one.op == "func.call" else "decomposition"]
@@ -104,7 +104,7 @@ class _Run:
             self.work += _work(one, given, results)
         return results
 
-    def _computed(self, one: Instruction, given: list[Tensor]) -> list[Tensor]:
+    def _computed(self, one: Instruction, given: list[ModuleTensor]) -> list[ModuleTensor]:
         axes, rule = Axes({}), RULES.get(one.op)
         if rule and one.results:
             try:
@@ -117,7 +117,9 @@ class _Run:
             tensor.is_counted or (tensor.holds_count and slot not in axes.sizes)
             for slot, tensor in enumerate(given)
         )
-        results = [Tensor(_shape(value, axes, given), None, is_counted) for value in one.results]
+        results = [
+            ModuleTensor(_shape(value, axes, given), None, is_counted) for value in one.results
+        ]
         split = {
             slot: axis for slot, tensor in enumerate(given) if (axis := tensor.axis) is not None
         }
@@ -132,7 +134,7 @@ class _Run:
                 self.refuse(f"{_AS_NUMBER}, in {one.op}")
         return results
 
-    def _branches(self, one: Instruction, index: Tensor) -> list[Tensor]:
+    def _branches(self, one: Instruction, index: ModuleTensor) -> list[ModuleTensor]:
         """Each branch counts, so what is found holds on every platform of the module."""
         if index.holds_count:
             self.refuse("branches on the batch size")
@@ -144,7 +146,7 @@ class _Run:
         self.work = before + most
         return [reduce(self._either, tensors) for tensors in zip(*results, strict=True)]
 
-    def _loop(self, cond: Block, body: Block, state: list[Tensor]) -> list[Tensor]:
+    def _loop(self, cond: Block, body: Block, state: list[ModuleTensor]) -> list[ModuleTensor]:
         before = self.work
         while True:
             self.work = 0
@@ -164,17 +166,17 @@ class _Run:
             return max(nominal((self.known[last.operands[1]].value or (None,))[0]), 1)
         return NOMINAL_SIZE
 
-    def _either(self, a: Tensor, b: Tensor) -> Tensor:
+    def _either(self, a: ModuleTensor, b: ModuleTensor) -> ModuleTensor:
         if a == b:
             return a
         pairs = list(zip(a.shape, b.shape, strict=True))
         if any(x != y and (has_examples(x) or has_examples(y)) for x, y in pairs):
             self.refuse("moves the batch axis in a loop or a branch")
         shape = tuple(x if x == y else None for x, y in pairs)
-        return Tensor(shape, None, a.holds_count or b.holds_count)
+        return ModuleTensor(shape, None, a.holds_count or b.holds_count)
 
 
-def _shape(value: Result, axes: Axes, given: Sequence[Tensor]) -> Dims:
+def _shape(value: ModuleValue, axes: Axes, given: Sequence[ModuleTensor]) -> Dims:
     def found(axis: int) -> dims.Dim:
         if axes.shape is not None:
             return axes.shape[axis]
@@ -185,7 +187,11 @@ def _shape(value: Result, axes: Axes, given: Sequence[Tensor]) -> Dims:
 
 
 def _keeps_rows(
-    one: Instruction, axes: Axes, split: dict[int, int], given: Sequence[Tensor], result: Tensor
+    one: Instruction,
+    axes: Axes,
+    split: dict[int, int],
+    given: Sequence[ModuleTensor],
+    result: ModuleTensor,
 ) -> bool:
     """Whether the split operands, and no others, run along the result's one batch axis."""
     axis, shape = result.axis, result.shape
@@ -197,7 +203,7 @@ def _keeps_rows(
     return one.op == "dynamic_reshape" or all(size == shape[axis] for size in sizes)
 
 
-def _work(one: Instruction, given: Sequence[Tensor], results: Sequence[Tensor]) -> int:
+def _work(one: Instruction, given: Sequence[ModuleTensor], results: Sequence[ModuleTensor]) -> int:
     if one.op in _FREE or not results:
         return 0
     count = _elements(results[0].shape)

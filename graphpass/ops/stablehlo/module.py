@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphpass.errors import GraphpassError
 from graphpass.ir import Node
 from graphpass.ir.attrs import Shape
+from graphpass.messages.errors import GraphpassError
 
 CALL_MODULE = "XlaCallModule"
 CONTRACTIONS = frozenset({"dot_general", "convolution", "dynamic_conv", "@tpu_custom_call"})
@@ -31,7 +31,7 @@ _COLLECTIVE = frozenset(
 )
 
 
-class Result(NamedTuple):
+class ModuleValue(NamedTuple):
     """`sizes` is None for what is no ranked tensor, such as a token."""
 
     number: int
@@ -44,13 +44,13 @@ class Instruction(NamedTuple):
 
     op: str
     operands: tuple[int, ...]
-    results: tuple[Result, ...]
+    results: tuple[ModuleValue, ...]
     attrs: Mapping[str, Any]
     regions: tuple["Block", ...]
 
 
 class Block(NamedTuple):
-    arguments: tuple[Result, ...]
+    arguments: tuple[ModuleValue, ...]
     body: tuple[Instruction, ...]
     returned: tuple[int, ...]
 
@@ -205,5 +205,5 @@ def _instruction(
     return Instruction(op, tuple(operands), _values(results), attrs, blocks)
 
 
-def _values(listed: list[Any]) -> tuple[Result, ...]:
-    return tuple(Result(n, dtype, None if s is None else tuple(s)) for n, dtype, s in listed)
+def _values(listed: list[Any]) -> tuple[ModuleValue, ...]:
+    return tuple(ModuleValue(n, dtype, None if s is None else tuple(s)) for n, dtype, s in listed)

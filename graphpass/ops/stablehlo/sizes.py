@@ -11,7 +11,7 @@ from graphpass.ops.symbolic.dims import Dim, Dims, Symbolic
 from graphpass.ops.symbolic.facts import MAX_ELEMENTS
 
 
-class Tensor(NamedTuple):
+class ModuleTensor(NamedTuple):
     """A None in `shape` or `value` is unknown, but the same for any batch, unless `is_counted`."""
 
     shape: Dims
@@ -85,7 +85,7 @@ _LOGIC: dict[str, Callable[..., Dim]] = {
 }
 
 
-def folded(instruction: Instruction, given: Sequence[Tensor]) -> Tensor | None:
+def folded(instruction: Instruction, given: Sequence[ModuleTensor]) -> ModuleTensor | None:
     """The result of an op on a few integers; None for any other op."""
     op, attrs, results = instruction.op, instruction.attrs, instruction.results
     if len(results) != 1 or results[0].dtype not in ("i1", "i32", "i64"):
@@ -95,24 +95,24 @@ def folded(instruction: Instruction, given: Sequence[Tensor]) -> Tensor | None:
         return None
     if op == "constant":
         value = attrs["value"]
-        return Tensor(shape, tuple(map(abs, value) if is_logic else value))
+        return ModuleTensor(shape, tuple(map(abs, value) if is_logic else value))
     if op == "get_dimension_size":
-        return Tensor(shape, (given[0].shape[attrs["dimension"]],))
+        return ModuleTensor(shape, (given[0].shape[attrs["dimension"]],))
     if not given or any(one.is_counted or not _count(one.shape) for one in given):
         return None
     vectors = [one.elements() for one in given]
     if op == "reshape" or (op == "concatenate" and attrs["dimension"] == 0):
-        return Tensor(shape, sum(vectors, ()))
+        return ModuleTensor(shape, sum(vectors, ()))
     if op == "slice" and len(shape) == 1:
         start, limit, stride = (attrs[k][0] for k in ("start_indices", "limit_indices", "strides"))
-        return Tensor(shape, vectors[0][start:limit:stride])
+        return ModuleTensor(shape, vectors[0][start:limit:stride])
     if op == "gather" and len(given[0].shape) == len(shape) == 1 and attrs["collapsed_slice_dims"]:
         # Indices are clamped.
         last, known = len(vectors[0]) - 1, [i for i in vectors[1] if isinstance(i, int)]
         picked = tuple(vectors[0][max(min(index, last), 0)] for index in known)
-        return Tensor(shape, picked) if len(picked) == count else None
+        return ModuleTensor(shape, picked) if len(picked) == count else None
     if op == "broadcast_in_dim" and len(vectors[0]) == 1:
-        return Tensor(shape, vectors[0] * count)
+        return ModuleTensor(shape, vectors[0] * count)
     rows = list(zip(*(one * count if len(one) == 1 else one for one in vectors), strict=False))
     if op == "compare":
         test = _ORDERS[attrs["comparison_direction"]]
@@ -125,4 +125,4 @@ def folded(instruction: Instruction, given: Sequence[Tensor]) -> Tensor | None:
     # A number that might wrap around is not followed.
     found = [None if isinstance(x, int) and abs(x) >= 2**31 else x for x in found]
     lost = (x is None and any(map(has_examples, row)) for x, row in zip(found, rows, strict=True))
-    return Tensor(shape, tuple(found), any(lost))
+    return ModuleTensor(shape, tuple(found), any(lost))

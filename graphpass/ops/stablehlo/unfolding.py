@@ -14,7 +14,7 @@ ARGUMENT = "argument"
 _CONTROL_FLOW = ("while", "case", "if")
 
 
-class Step(NamedTuple):
+class UnfoldedOp(NamedTuple):
     """`name` has the scopes of the calls and loops around it."""
 
     name: str
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     inputs: tuple[Ref, ...]
 
 
-def unfolded(module: Module, platform: int | None) -> tuple[list[Step], list[Ref]]:
+def unfolded(module: Module, platform: int | None) -> tuple[list[UnfoldedOp], list[Ref]]:
     """The ops and the results. `platform` counts among several, whose index is the first argument.
 
     Raises `ValueError` for a module that is too long or malformed.
@@ -49,12 +49,12 @@ class _Unfolding:
     """`decided` has the integers that follow from the platform alone."""
 
     module: Module
-    steps: dict[str, Step] = field(default_factory=dict)
+    steps: dict[str, UnfoldedOp] = field(default_factory=dict)
     decided: dict[Ref, int] = field(default_factory=dict)
     taken: Counter[str] = field(default_factory=Counter)
 
     def add(self, name: str, one: Instruction, inputs: Sequence[Ref]) -> list[Ref]:
-        self.steps[name] = Step(name, one, tuple(inputs))
+        self.steps[name] = UnfoldedOp(name, one, tuple(inputs))
         return [Ref(name, port) for port in range(len(one.results))]
 
     def block(

@@ -7,7 +7,7 @@ compare equal in Python although nothing is known about them: use `equal`.
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from graphpass.records import record
+from graphpass.support.records import record
 
 
 @record(eq=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from graphpass.ops.symbolic.dims import Dim, Dims, Symbolic, best, product
-from graphpass.records import record
+from graphpass.support.records import record
 
 # Enough for shapes, permutations and paddings; keeps the cost per node bounded.
 MAX_ELEMENTS = 64

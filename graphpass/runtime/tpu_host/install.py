@@ -16,8 +16,8 @@ from pathlib import Path
 
 import platformdirs
 
-from graphpass.errors import GraphpassError
-from graphpass.wording import printable
+from graphpass.messages.errors import GraphpassError
+from graphpass.messages.wording import printable
 
 # The C++ is written against the headers of this very release.
 RELEASE = "2.20.0"

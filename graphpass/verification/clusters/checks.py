@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphpass.analysis.flow import Frame, Tensor, source
+from graphpass.analysis.flow import Frame, FrameTensor, source
 from graphpass.devices.clusters import OUTSIDE_ATTR, TpuCluster, cluster_nodes, formed_clusters
 from graphpass.ir import MetaGraph, Ref
 from graphpass.runtime import ChildError, Value
@@ -83,7 +83,9 @@ def _observe(
         readable = readable_tensors(lowered.meta, lowered.entries[trial.entry])
         frames = {tensor.frame.graph.name: tensor.frame for tensor in readable}
         wanted = {
-            index: [Tensor(frames[cluster.graph.name], ref) for ref in excerpts.entering(cluster)]
+            index: [
+                FrameTensor(frames[cluster.graph.name], ref) for ref in excerpts.entering(cluster)
+            ]
             for index, cluster in enumerate(clusters)
             if observed[index] is None and _runs_in(cluster, frames, readable)
         }
@@ -100,7 +102,7 @@ def _observe(
     return [found or {} for found in observed]
 
 
-def _fed(tensors: Sequence[Tensor], entry: Entry, trial: Trial) -> dict[Tensor, Value]:
+def _fed(tensors: Sequence[FrameTensor], entry: Entry, trial: Trial) -> dict[FrameTensor, Value]:
     """The tensors that are copies of the feed, for whose shapes nothing need run."""
     feed = {entry.inputs[key].ref: value for key, value in trial.feed.items()}
     sources = {tensor: source(tensor) for tensor in tensors}
@@ -111,12 +113,14 @@ def _fed(tensors: Sequence[Tensor], entry: Entry, trial: Trial) -> dict[Tensor, 
     }
 
 
-def _runs_in(cluster: TpuCluster, frames: Mapping[str, Frame], readable: Sequence[Tensor]) -> bool:
+def _runs_in(
+    cluster: TpuCluster, frames: Mapping[str, Frame], readable: Sequence[FrameTensor]
+) -> bool:
     frame, outputs = frames.get(cluster.graph.name), set(excerpts.output_nodes(cluster))
     return any(tensor.frame is frame and tensor.ref.node in outputs for tensor in readable)
 
 
-def _variables(tensors: Sequence[Tensor]) -> _Observed:
+def _variables(tensors: Sequence[FrameTensor]) -> _Observed:
     found = {}
     for tensor in tensors:
         if tensor.frame.graph.dtype(tensor.ref) == dtypes.RESOURCE:

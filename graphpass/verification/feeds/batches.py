@@ -6,8 +6,8 @@ from graphpass.devices.clusters import tpu_clusters
 from graphpass.devices.hosts import REPLICA_ATTR, replica_calls
 from graphpass.ir import MetaGraph, Node, make_node
 from graphpass.ir.marks import ROUTES_ATTR
-from graphpass.proof.padding import padding_calls, stated_wishes
-from graphpass.wording import shape_text
+from graphpass.messages.wording import shape_text
+from graphpass.proof.padding import padding_calls, stated_pad_options
 
 DEFAULT_BATCHES = (1, 2, 5)
 # Beyond this a CPU would take too long, and the user can still ask with --test-batches.
@@ -52,7 +52,9 @@ def length_buckets(meta: MetaGraph) -> tuple[int, ...]:
     """The lengths to which the model pads its requests."""
     calls = padding_calls(meta)
     try:
-        return tuple(sorted({n for pad in calls.values() for n in stated_wishes(pad)[1].buckets}))
+        return tuple(
+            sorted({n for pad in calls.values() for n in stated_pad_options(pad)[1].buckets})
+        )
     except (TypeError, ValueError):
         return ()
 

@@ -7,21 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from graphpass.analysis.flow import Frame, Tensor
+from graphpass.analysis.flow import Frame, FrameTensor
 from graphpass.analysis.shapes import infer_shapes
 from graphpass.datasets.arrays import write_request
 from graphpass.datasets.formats import batches_of, label_of
 from graphpass.datasets.wanted import Input, MisfitError, Wanted
-from graphpass.errors import OptionError
 from graphpass.io.scratch import feed_file
 from graphpass.ir import MetaGraph
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import listed, printable, shape_text
 from graphpass.runtime import Array, Value
 from graphpass.verification.feeds.batches import largest_request
 from graphpass.verification.feeds.hints import Hints, hints_for
 from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.feeds.ports import Entry, Feed, Port, numpy_dtype
 from graphpass.verification.options import FeedSource, VerifyOptions
-from graphpass.wording import listed, printable, shape_text
 
 
 def save_feed(feed: Feed) -> str:
@@ -100,7 +100,7 @@ def batches(
 
 def _input(meta: MetaGraph, port: Port) -> Input:
     is_text = port.dtype == "string"
-    hints = hints_for(Tensor(Frame(meta, meta.graph), port.ref)) if is_text else Hints()
+    hints = hints_for(FrameTensor(Frame(meta, meta.graph), port.ref)) if is_text else Hints()
     features = {name.decode(errors="replace"): one.dtype for name, one in hints.features.items()}
     decodes = hints.decoder is not None
     return Input(port.dtype, port.shape, _aliases(port), features, decodes, hints.base64)

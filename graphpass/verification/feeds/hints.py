@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphpass.analysis.flow import Tensor, Use, source, walk, weight_shape
+from graphpass.analysis.flow import FrameTensor, Use, source, walk, weight_shape
 from graphpass.ir import Node, Ref
 from graphpass.ir.attrs import Shape
 from graphpass.ir.tensors import constant_values
@@ -51,7 +51,7 @@ class Feature:
     hints: Hints
 
 
-def hints_for(tensor: Tensor, *, nested: bool = False) -> Hints:
+def hints_for(tensor: FrameTensor, *, nested: bool = False) -> Hints:
     """Follow a tensor to its consumers. A `nested` one is itself a feature of a tf.Example."""
     hints = Hints()
     walk([tensor], lambda use: _note_values(hints, use, nested))
@@ -155,7 +155,7 @@ def _features(use: Use) -> Iterator[tuple[bytes, Feature]]:
             for index, key in enumerate(_keys(use, f"{group}_keys")[: len(types)]):
                 shape = shapes[index] if index < len(shapes) else None
                 count = None if shape is None else math.prod(size or 1 for size in shape)
-                hints = hints_for(Tensor(use.frame, Ref(node.name, port + index)), nested=True)
+                hints = hints_for(FrameTensor(use.frame, Ref(node.name, port + index)), nested=True)
                 in_sequence = group.startswith("feature_list")
                 yield key, Feature(dtypes.name(types[index]), count, in_sequence, hints)
         port += len(types)

@@ -8,16 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from graphpass.analysis.flow import Frame, Tensor
-from graphpass.errors import OptionError
+from graphpass.analysis.flow import Frame, FrameTensor
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.runtime import Array, Value
 from graphpass.verification.feeds.hints import Hints, hints_for
 from graphpass.verification.feeds.ports import Entry, Feed, is_ragged, is_sparse, part_keys
 from graphpass.verification.feeds.samples import Caution, Sampler, Spread, is_mode_flag
-from graphpass.verification.feeds.twists import Twist
-from graphpass.wording import printable
+from graphpass.verification.feeds.variations import Variation
 
 _MAX_ELEMENTS = 2**28
 # Where the sizes are our own guess, a huge input only shows that the guess is bad.
@@ -83,7 +83,9 @@ class FeedMaker:
     @cached_property
     def hints(self) -> Mapping[str, Hints]:
         top = Frame(self.meta, self.meta.graph)
-        return {key: hints_for(Tensor(top, port.ref)) for key, port in self.entry.inputs.items()}
+        return {
+            key: hints_for(FrameTensor(top, port.ref)) for key, port in self.entry.inputs.items()
+        }
 
     @property
     def tables(self) -> list[str]:
@@ -110,11 +112,11 @@ class FeedMaker:
         spread: Spread,
         seed: int,
         words: Mapping[str, Array],
-        twist: Twist | None = None,
+        variation: Variation | None = None,
     ) -> Feed:
         """The same arguments always give the same feed. Raises `FeedTooLargeError`."""
         rng = np.random.default_rng([seed, batch, zlib.crc32(repr([*self.entry.inputs]).encode())])
-        sampler = Sampler(rng, spread, recipe.caution, recipe.size, words, twist)
+        sampler = Sampler(rng, spread, recipe.caution, recipe.size, words, variation)
         arrays: dict[str, Array] = {}
         for keys, shape in self._sparse_inputs():
             arrays |= self._sparse(keys, _filled(shape, recipe, batch), sampler)
@@ -194,7 +196,7 @@ class FeedMaker:
     def _sample(self, key: str, shape: tuple[int, ...], sampler: Sampler) -> Array:
         dtype = self.entry.inputs[key].dtype
         declared = self.shapes.get(key, self.entry.inputs[key].shape)
-        is_varied = sampler.size != Recipe.size or sampler.twist is not None
+        is_varied = sampler.size != Recipe.size or sampler.variation is not None
         guessed = is_varied and (declared is None or None in declared)
         limit = _MAX_GUESSED_ELEMENTS if guessed else _MAX_ELEMENTS
         if math.prod(shape) * (_STRING_COST if dtype == "string" else 1) > limit:
@@ -202,8 +204,8 @@ class FeedMaker:
                 f"input {printable(key)} of shape {list(shape)} is too large to make test data "
                 "for; pass a smaller --shape or --test-batches, or a --feed"
             )
-        if sampler.twist and sampler.twist.only not in (None, key):
-            sampler = replace(sampler, twist=None)
+        if sampler.variation and sampler.variation.only not in (None, key):
+            sampler = replace(sampler, variation=None)
         return sampler.sample(key, dtype, shape, self.hints[key])
 
     def _shape(self, key: str, recipe: Recipe, batch: int) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from graphpass.schema import dtypes
 from graphpass.verification.feeds import encodings
 from graphpass.verification.feeds.hints import Hints
 from graphpass.verification.feeds.ports import numpy_dtype
-from graphpass.verification.feeds.twists import Twist
+from graphpass.verification.feeds.variations import Variation
 
 # Negative values tell Relu from Identity, and wide ones tell Relu6 from Relu.
 Spread = Literal["unit", "signed", "wide"]
@@ -49,7 +49,7 @@ def is_mode_flag(name: str) -> bool:
 class Sampler:
     """Draws values. `size` is the length given to free dimensions; `words` are tables' keys.
 
-    A `twist` is applied to every array of numbers, and to every text that is not an encoded file.
+    A `variation` changes every array of numbers, and every text that is no encoded file.
     """
 
     rng: np.random.Generator
@@ -57,7 +57,7 @@ class Sampler:
     caution: Caution
     size: int
     words: Mapping[str, Array]
-    twist: Twist | None = None
+    variation: Variation | None = None
 
     def sample(self, name: str, dtype: str, shape: tuple[int, ...], hints: Hints) -> Array:
         """An array for the input of this name, in the storage dtype of `dtype`."""
@@ -66,7 +66,7 @@ class Sampler:
             items = [self._string(name, hints) for _ in range(math.prod(shape))]
             return np.array(items, object).reshape(shape)
         kind = np.dtype(storage).kind
-        ignores_names = self.twist is not None and self.twist.ignores_names
+        ignores_names = self.variation is not None and self.variation.ignores_names
         if not shape and kind in "bf" and is_mode_flag(name):
             # Inference settings, so that dropout does not make the model unrepeatable.
             setting = bool(_KEEP.search(name))
@@ -85,7 +85,7 @@ class Sampler:
         else:
             values = self._floats(name, shape)
         array = np.asarray(values).astype(storage)
-        return self.twist.of_numbers(array, hints.bound, self.rng) if self.twist else array
+        return self.variation.of_numbers(array, hints.bound, self.rng) if self.variation else array
 
     def _floats(self, name: str, shape: tuple[int, ...]) -> Array:
         if not shape and _COUNT.search(name):
@@ -130,7 +130,7 @@ class Sampler:
         else:
             count = self.rng.integers(3, 13) if hints.sentences else 1
             data = b" ".join(self._word(hints) for _ in range(count))
-            data = self.twist.of_text(data, self.rng) if self.twist else data
+            data = self.variation.of_text(data, self.rng) if self.variation else data
         return base64.urlsafe_b64encode(data) if hints.base64 else data
 
     def _word(self, hints: Hints) -> bytes:

@@ -11,9 +11,9 @@ from graphpass.verification.judging.rounds import Round, Trials, judged
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running import changes
 from graphpass.verification.running.aiming import Aims, aimed_answers
-from graphpass.verification.running.landmarks import landmarks
 from graphpass.verification.running.search import Trial
 from graphpass.verification.running.subject import Loaded, SelectedModel, loaded
+from graphpass.verification.running.thresholds import thresholds
 from graphpass.verification.tolerance import BFLOAT16_RTOL
 
 
@@ -30,12 +30,12 @@ def run_aimed_round(
     """Compare the entries that `plain` ran and that `proof` does not cover."""
     result = Round(plain.loader, purpose="aimed")
     ran = dict.fromkeys(trial.entry for trial in plain.expected)
-    names = [name for name in ran if name not in proof.proved and name not in trials.twins]
+    names = [name for name in ran if name not in proof.proved and name not in trials.duplicates]
     if not any(trials.accepted[name].recipe for name in names):
         return result
     rows = changes.changed_rows(before, after, BFLOAT16_RTOL / 2 if options.narrow else 0)
     most_rows = 1 if keeps_batches else largest_request(after.meta)
-    aims = Aims(landmarks(before, after), rows, (), most_rows, gentle=bool(options.narrow))
+    aims = Aims(thresholds(before, after), rows, (), most_rows, gentle=bool(options.narrow))
     old: dict[Trial, Feed] = {}
     with contextlib.suppress(ChildError), loaded(before, plain.loader, options.timeout) as model:
         aims = _with_changed_keys(aims, model, after, plain.loader, options.timeout)

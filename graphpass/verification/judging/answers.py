@@ -27,7 +27,7 @@ Answers = Mapping[Trial, Feed | Failure]
 # An entry's name and an output's key.
 Output = tuple[str, str]
 # By trial and output key, the error that rounding explains in each element.
-Slack = Mapping[tuple[Trial, str], Array]
+Allowance = Mapping[tuple[Trial, str], Array]
 
 
 def replay(
@@ -60,7 +60,10 @@ def answered(answers: Answers) -> dict[Trial, Feed]:
 
 
 def gaps(
-    before: Mapping[Trial, Feed], after: Answers, tolerance: Tolerance, slack: Slack | None = None
+    before: Mapping[Trial, Feed],
+    after: Answers,
+    tolerance: Tolerance,
+    allowance: Allowance | None = None,
 ) -> dict[Output, dict[Trial, Gap]]:
     """Each output of `before`, compared on each trial that both sides answered."""
     pairs = [(t, before[t], new) for t, new in answered(after).items() if t in before]
@@ -73,7 +76,7 @@ def gaps(
         if tolerance.by_column and is_inexact(own[0][1]):
             columns = column_sizes([old.array for _, old, _ in own])
         found[entry, key] = {
-            t: compare(old, new, fitting, scale, sizes, (slack or {}).get((t, key)))
+            t: compare(old, new, fitting, scale, sizes, (allowance or {}).get((t, key)))
             for (t, old, new), sizes in zip(own, columns, strict=True)
         }
         if (

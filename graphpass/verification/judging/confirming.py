@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from graphpass.background import started
 from graphpass.runtime import ChildError, Loader
+from graphpass.support.background import started
 from graphpass.verification.feeds.ports import Feed
 from graphpass.verification.judging.answers import gaps, replay
 from graphpass.verification.judging.rounds import (

@@ -15,19 +15,19 @@ from graphpass.analysis.control_flow import inside_control_flow
 from graphpass.analysis.flow import Frame
 from graphpass.ir import Graph, Node, Ref
 from graphpass.ir.walks import reachable
+from graphpass.messages.wording import listed
 from graphpass.proof.result import Difference, Place, Proof
 from graphpass.schema import dtypes
 from graphpass.verification.compare import compare
 from graphpass.verification.feeds.ports import Feed
 from graphpass.verification.judging.answers import answered, replay
-from graphpass.verification.judging.regimes import SELECTS, SLICES, is_smooth, regimes_seen
+from graphpass.verification.judging.behaviours import SELECTS, SLICES, behaviours_seen, is_smooth
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.running.jitter import with_jittered_result
-from graphpass.verification.running.landmarks import THRESHOLD_OPS, running, thresholds
 from graphpass.verification.running.search import Trial
 from graphpass.verification.running.subject import SelectedModel
+from graphpass.verification.running.thresholds import THRESHOLD_OPS, running, thresholds_of
 from graphpass.verification.scope import described
-from graphpass.wording import listed
 
 _NARROW = (dtypes.BFLOAT16, dtypes.FLOAT16)
 # The errors that must show at an output: of up to 1%, or where 16 bits blur that, of up to 50%.
@@ -104,10 +104,10 @@ class _Coverage:
         if self.runs > _MAX_RUNS:
             return self._unshown()
         subject, frame, node = site
-        seen = regimes_seen(subject, frame.graph, node, list(self.answers), self.options.timeout)
+        seen = behaviours_seen(subject, frame.graph, node, list(self.answers), self.options.timeout)
         if seen is None:
             return "its operands cannot be observed"
-        if missing := [regime for regime, trials in seen.items() if not trials]:
+        if missing := [behaviour for behaviour, trials in seen.items() if not trials]:
             return f"no feed made it {missing[0]}"
         showing = self._showing(site)
         return None if all(showing & trials for trials in seen.values()) else self._unshown()
@@ -132,7 +132,7 @@ class _Coverage:
         if not is_smooth(frame.meta, node):
             return f"feeds cannot cover all that {node.op} may be given"
         if node.op in SLICES:
-            cut = max((abs(v) for v in thresholds(frame, node) if isinstance(v, int)), default=0)
+            cut = max((abs(v) for v in thresholds_of(frame, node) if isinstance(v, int)), default=0)
             shapes = {v.array.shape for trial in self.answers for v in trial.feed.values()}
             is_open = any(
                 port.shape is None or None in port.shape

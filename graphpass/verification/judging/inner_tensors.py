@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from graphpass.analysis.flow import Tensor
-from graphpass.background import started
+from graphpass.analysis.flow import FrameTensor
 from graphpass.devices.clusters import tpu_clusters
 from graphpass.ir import ARG, MetaGraph, Origin
 from graphpass.runtime import ChildError, Value
 from graphpass.schema import dtypes
+from graphpass.support.background import started
 from graphpass.verification.compare import Gap, compare, is_inexact
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import FirstDifference
@@ -31,7 +31,7 @@ def first_difference(
     return earliest(_paired_gaps(before, after, trial, options, None))
 
 
-def first_nan(subject: SelectedModel, trial: Trial, timeout: float) -> Tensor | None:
+def first_nan(subject: SelectedModel, trial: Trial, timeout: float) -> FrameTensor | None:
     """The first tensor that holds a NaN on `trial`, of those that can be read."""
     tensors = readable_tensors(subject.meta, subject.entries[trial.entry])
     floats = [t for t in tensors if t.frame.graph.dtype(t.ref) in dtypes.FLOATS]
@@ -48,14 +48,14 @@ def cluster_output_gaps(
     unlowered: MetaGraph,
     trial: Trial,
     options: VerifyOptions,
-) -> dict[Tensor, Gap]:
+) -> dict[FrameTensor, Gap]:
     """The tensors of BEFORE that AFTER's clusters return, each compared on `trial`."""
     pairs = counterparts(before.meta, unlowered)
     wanted = {(pairs[place], port) for place, port in _cluster_outputs(unlowered) if place in pairs}
     return _paired_gaps(before, after, trial, options, wanted.__contains__) if wanted else {}
 
 
-def earliest(found: dict[Tensor, Gap]) -> FirstDifference | None:
+def earliest(found: dict[FrameTensor, Gap]) -> FirstDifference | None:
     """The first gap that is a problem."""
     for tensor, gap in found.items():
         if gap.problem:
@@ -80,7 +80,7 @@ def _paired_gaps(
     trial: Trial,
     options: VerifyOptions,
     keep: Callable[[_Key], bool] | None,
-) -> dict[Tensor, Gap]:
+) -> dict[FrameTensor, Gap]:
     """The gaps in BEFORE's order, without unrepeatable tensors; empty if they cannot be read.
 
     Without `keep` all are compared, and one that AFTER only has under another name is left out.
@@ -129,14 +129,14 @@ def _widened(value: Value) -> Value:
     return Value("float32", value.array) if value.dtype == "bfloat16" else value
 
 
-def _computed(subject: SelectedModel, trial: Trial) -> list[Tensor]:
+def _computed(subject: SelectedModel, trial: Trial) -> list[FrameTensor]:
     tensors = readable_tensors(subject.meta, subject.entries[trial.entry])
     return [tensor for tensor in tensors if tensor.node.op != ARG]
 
 
 def _by_key(
-    tensors: list[Tensor], place_of: Callable[[Origin], Origin | None]
-) -> dict[_Key, Tensor]:
+    tensors: list[FrameTensor], place_of: Callable[[Origin], Origin | None]
+) -> dict[_Key, FrameTensor]:
     """By place in BEFORE. A function that runs twice gives none."""
     keyed = [
         ((place, tensor.ref.port), tensor)

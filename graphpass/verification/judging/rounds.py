@@ -4,11 +4,13 @@ import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from graphpass.messages.wording import listed
 from graphpass.runtime import ChildError, Loader
 from graphpass.verification.compare import Gap
 from graphpass.verification.feeds.batches import has_bare_queue
 from graphpass.verification.feeds.maker import FeedMaker
 from graphpass.verification.feeds.ports import Feed
+from graphpass.verification.judging.allowance import rounding_allowance, unjudged_shares
 from graphpass.verification.judging.answers import (
     Answers,
     Failure,
@@ -21,13 +23,11 @@ from graphpass.verification.judging.answers import (
     summary,
 )
 from graphpass.verification.judging.chance import beyond_chance
-from graphpass.verification.judging.slack import rounding_slack, unjudged_shares
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import Comparison, Purpose
 from graphpass.verification.running.search import Accepted, Trial, find_trials
 from graphpass.verification.running.seeds import draws_in_a_cluster, seed_alike
 from graphpass.verification.running.subject import Loaded, SelectedModel, loaded
-from graphpass.wording import listed
 
 THREADS = 8
 _COPIES = 2
@@ -60,13 +60,13 @@ class Round:
 class Trials:
     """The requests that all rounds share. The v1 round looks for them first, and then sets `found`.
 
-    A twin (see `twins`) gets just one request, which shows that it hands its inputs on alike.
+    Each of the `duplicates` gets one request, which shows that it hands its inputs on alike.
     With `few`, an entry gets one request for each batch size.
     It gets one more for each of the `lengths`.
     """
 
     makers: Mapping[str, FeedMaker]
-    twins: Mapping[str, str]
+    duplicates: Mapping[str, str]
     accepted: dict[str, Accepted] = field(default_factory=dict)
     found: threading.Event = field(default_factory=threading.Event)
     few: bool = False
@@ -122,9 +122,9 @@ def judged(
         found = gaps(old, new, options.tolerance)
     if failing(found):
         is_aimed = result.purpose == "aimed"
-        slack = rounding_slack(before, loader, old, found, options, is_aimed=is_aimed)
-        suspects, found = failing(found), gaps(old, new, options.tolerance, slack)
-        result.rounded, result.ties = suspects - failing(found), unjudged_shares(old, slack)
+        allowance = rounding_allowance(before, loader, old, found, options, is_aimed=is_aimed)
+        suspects, found = failing(found), gaps(old, new, options.tolerance, allowance)
+        result.rounded, result.ties = suspects - failing(found), unjudged_shares(old, allowance)
     found |= noisy
     if result.unrepeatable and not failing(found):
         seeded = _seeded_gaps(before, after, loader, list(old), options)
@@ -161,8 +161,8 @@ def run_concurrent_round(
     except ChildError as error:
         new = dict.fromkeys(old, Failure("fails under concurrent requests", error)) | new
     if failing(found := gaps(old, new, options.tolerance)):
-        slack = rounding_slack(before, result.loader, old, found, options, is_aimed=False)
-        found = gaps(old, new, options.tolerance, slack)
+        allowance = rounding_allowance(before, result.loader, old, found, options, is_aimed=False)
+        found = gaps(old, new, options.tolerance, allowance)
     return concluded(result, before, old, new, found)
 
 
@@ -195,8 +195,8 @@ def reference(
         try:
             if name in accepted:
                 own = {trial: model.answer(name, trial.feed) for trial in accepted[name].answers}
-            elif trials.twins.get(name) in accepted:
-                shared = list(accepted[trials.twins[name]].answers)
+            elif trials.duplicates.get(name) in accepted:
+                shared = list(accepted[trials.duplicates[name]].answers)
                 trial = replace(next((t for t in shared if t.batch != 1), shared[-1]), entry=name)
                 own = {trial: model.answer(name, trial.feed)}
                 accepted[name] = Accepted(own, {})

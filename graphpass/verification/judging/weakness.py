@@ -5,9 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from graphpass.analysis.flow import Frame, Tensor, walk
+from graphpass.analysis.flow import Frame, FrameTensor, walk
 from graphpass.ir import MetaGraph
 from graphpass.ir.attrs import Shape
+from graphpass.messages.wording import listed, shape_text
 from graphpass.ops import Trait, has
 from graphpass.runtime import Value
 from graphpass.verification.compare import is_inexact, varies
@@ -16,7 +17,6 @@ from graphpass.verification.judging.rounds import Round, Trials
 from graphpass.verification.running.search import Accepted, Trial
 from graphpass.verification.running.subject import SelectedModel
 from graphpass.verification.tolerance import Tolerance
-from graphpass.wording import listed, shape_text
 
 
 def doubts(
@@ -108,10 +108,10 @@ def _responds(one: Value, other: Value, same_batch: bool, tolerance: Tolerance) 
 def _computed_from_inputs(meta: MetaGraph, entry: Entry) -> set[str]:
     top = Frame(meta, meta.graph)
     reached = walk(
-        (Tensor(top, port.ref) for port in entry.inputs.values()),
+        (FrameTensor(top, port.ref) for port in entry.inputs.values()),
         lambda use: () if has(use.node.op, Trait.IGNORES_VALUES) else use.node.outputs(),
     )
-    return {key for key, port in entry.outputs.items() if Tensor(top, port.ref) in reached}
+    return {key for key, port in entry.outputs.items() if FrameTensor(top, port.ref) in reached}
 
 
 def _covers(wide: Shape, narrow: Shape) -> bool:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from graphpass.analysis.flow import Tensor, source
+from graphpass.analysis.flow import FrameTensor, source
 from graphpass.edit.saver import restore_steps
 from graphpass.edit.weights import checkpoint_of, stored_value, stored_variables
-from graphpass.errors import NotApplicableError
 from graphpass.io.tensor_data import as_numbers, constant_array
 from graphpass.ir import Node
 from graphpass.ir.tensors import constant_tensor
+from graphpass.messages.errors import NotApplicableError
 from graphpass.ops import Trait, has
 from graphpass.runtime import Array
 from graphpass.schema.families import VARIABLE_OPS
-from graphpass.verification.running.landmarks import running
 from graphpass.verification.running.subject import Loaded, SelectedModel
+from graphpass.verification.running.thresholds import running
 
 _MAX_CHANGES = 32
 _MAX_KEYS = 2**21
@@ -68,7 +68,7 @@ def changed_keys(old: Items, new: Items, rows: tuple[int, ...]) -> list[Any]:
 
 def _gathered(subject: SelectedModel) -> list[Array]:
     weights = dict.fromkeys(
-        source(Tensor(frame, node.inputs[0])).node
+        source(FrameTensor(frame, node.inputs[0])).node
         for frame, node in running(subject)
         if has(node.op, Trait.GATHERS) and node.inputs
     )

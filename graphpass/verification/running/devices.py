@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from graphpass.devices.hosts import REPLICA_ATTR, HostDevice, parse_device, replica_calls
-from graphpass.errors import NotApplicableError
 from graphpass.ir import MetaGraph, Node
+from graphpass.messages.errors import NotApplicableError
 from graphpass.verification.result import ClusterCheck
 
 MAX_LOGICAL_CPUS = 512

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from graphpass.analysis.control_flow import inside_control_flow
-from graphpass.analysis.flow import Frame, Tensor
+from graphpass.analysis.flow import Frame, FrameTensor
 from graphpass.ir import Graph, MetaGraph, Ref, Result, make_node
 from graphpass.ir.edit import Names
 from graphpass.runtime import Value
@@ -17,7 +17,7 @@ _MAX_TENSORS = 200_000
 _NO_DATA = (dtypes.RESOURCE, dtypes.VARIANT, dtypes.UNKNOWN)
 
 
-def readable_tensors(meta: MetaGraph, entry: Entry) -> list[Tensor]:
+def readable_tensors(meta: MetaGraph, entry: Entry) -> list[FrameTensor]:
     """The tensors that an entry computes exactly once and uses, producers first.
 
     What stands in a loop or a branch is left out: it has no single value.
@@ -25,7 +25,7 @@ def readable_tensors(meta: MetaGraph, entry: Entry) -> list[Tensor]:
     top = Frame(meta, meta.graph)
     fed = {port.ref for port in entry.inputs.values()}
     stack = [_steps(top, [port.ref for port in entry.outputs.values()], fed)]
-    found: list[Tensor] = []
+    found: list[FrameTensor] = []
     while stack and len(found) < _MAX_TENSORS:
         step = next(stack[-1], None)
         if step is None:
@@ -37,7 +37,7 @@ def readable_tensors(meta: MetaGraph, entry: Entry) -> list[Tensor]:
     return found
 
 
-def _steps(frame: Frame, results: list[Ref], fed: set[Ref]) -> Iterator[Tensor | Frame]:
+def _steps(frame: Frame, results: list[Ref], fed: set[Ref]) -> Iterator[FrameTensor | Frame]:
     graph = frame.graph
     roots = [ref.node for ref in results if ref not in fed]
     needed = graph.upstream([*roots, *graph.control_results.values()], fed)
@@ -52,20 +52,22 @@ def _steps(frame: Frame, results: list[Ref], fed: set[Ref]) -> Iterator[Tensor |
         if frame.meta.callee(node) is not None and not fed.intersection(outputs):
             yield from frame.entered_by(node)
         if "Switch" not in node.op and not node.op.startswith("TensorArray"):
-            yield from (Tensor(frame, ref) for ref in outputs if graph.dtype(ref) not in _NO_DATA)
+            yield from (
+                FrameTensor(frame, ref) for ref in outputs if graph.dtype(ref) not in _NO_DATA
+            )
 
 
 def read_tensors(
-    subject: SelectedModel, trial: Trial, tensors: Sequence[Tensor], timeout: float
-) -> dict[Tensor, Value]:
+    subject: SelectedModel, trial: Trial, tensors: Sequence[FrameTensor], timeout: float
+) -> dict[FrameTensor, Value]:
     """The values of `readable_tensors` in a fresh run of one trial. Raises `ChildError`."""
     (values,) = read_on_each(subject, [trial], tensors, timeout)
     return values
 
 
 def read_on_each(
-    subject: SelectedModel, trials: Sequence[Trial], tensors: Sequence[Tensor], timeout: float
-) -> Iterator[dict[Tensor, Value]]:
+    subject: SelectedModel, trials: Sequence[Trial], tensors: Sequence[FrameTensor], timeout: float
+) -> Iterator[dict[FrameTensor, Value]]:
     """`read_tensors` for several trials of one entry, with one load."""
     meta, refs = _exposed(subject.meta, tensors)
     with loaded(replace(subject.with_meta(meta), as_served=False), "v1", timeout) as model:
@@ -74,9 +76,11 @@ def read_on_each(
             yield {tensor: values[str(ref)] for tensor, ref in refs.items()}
 
 
-def _exposed(meta: MetaGraph, tensors: Sequence[Tensor]) -> tuple[MetaGraph, dict[Tensor, Ref]]:
+def _exposed(
+    meta: MetaGraph, tensors: Sequence[FrameTensor]
+) -> tuple[MetaGraph, dict[FrameTensor, Ref]]:
     """`meta` with each tensor returned up to the top level, through copies of its functions."""
-    held: dict[Frame, dict[Tensor, Ref]] = {}
+    held: dict[Frame, dict[FrameTensor, Ref]] = {}
     for tensor in tensors:
         frame: Frame | None = tensor.frame
         while frame is not None and frame not in held:

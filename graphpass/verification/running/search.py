@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphpass.errors import OptionError
+from graphpass.messages.errors import OptionError
+from graphpass.messages.wording import printable
 from graphpass.runtime import Array, Cause, ChildError, ChildLostError, Value
 from graphpass.verification.compare import is_inexact
 from graphpass.verification.feeds.batches import DEFAULT_BATCHES
@@ -15,9 +16,8 @@ from graphpass.verification.feeds.maker import FeedMaker, FeedTooLargeError, Rec
 from graphpass.verification.feeds.ports import Feed, numpy_dtype
 from graphpass.verification.feeds.recipes import Recipes
 from graphpass.verification.feeds.samples import Spread
-from graphpass.verification.feeds.twists import Twist
+from graphpass.verification.feeds.variations import Variation
 from graphpass.verification.running.subject import Loaded
-from graphpass.wording import printable
 
 _PLAINEST: Spread = "unit"
 _SIZE_STEP = 8
@@ -26,7 +26,7 @@ _MAX_PARTIAL_RECIPES = 3
 _MAX_LOSSES = 2
 _MAX_WORDS = 4096
 # Only small values show a fused kernel that takes another epsilon than the graph has.
-_SMALL = Twist(scale=1e-2)
+_SMALL = Variation(scale=1e-2)
 # No other feed would help with these.
 _HOPELESS = (Cause.CANNOT_RUN, Cause.UNKNOWN_OP, Cause.NOT_SIMULATED, Cause.ONLY_AS_SERVED)
 
@@ -165,12 +165,12 @@ class _Search:
         answers, first, maker = dict(found.answers), next(iter(found.answers)), self._maker
         shapes, recipe = maker.open_shapes, found.recipe or Recipe()
         is_open = any(None in (shape or ())[1:] for shape in shapes.values())
-        more = [(replace(recipe, size=n), n, Twist()) for n in lengths if is_open]
+        more = [(replace(recipe, size=n), n, Variation()) for n in lengths if is_open]
         if small and any("float" in maker.entry.inputs[key].dtype for key in shapes):
             more.append((recipe, 0, _SMALL))
-        for own, seed, twist in more:
+        for own, seed, variation in more:
             with contextlib.suppress(FeedTooLargeError):
-                feed = maker.make(own, first.batch or 1, "signed", seed, self._words, twist)
+                feed = maker.make(own, first.batch or 1, "signed", seed, self._words, variation)
                 if (answer := self._ask(feed)) is not None:
                     answers[replace(first, feed=feed)] = answer
         return replace(found, answers=answers)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from graphpass.analysis import startup
 from graphpass.analysis.selection import Selection, select_signatures
 from graphpass.devices.clusters import formed_clusters
-from graphpass.errors import OptionError
 from graphpass.io.shards import require_shards
 from graphpass.ir import MetaGraph, Model
 from graphpass.ir.validate import require_valid
+from graphpass.messages.errors import OptionError
 from graphpass.verification.running.subject import SelectedModel, subject_of
 
 

@@ -13,12 +13,13 @@ from graphpass.analysis.variables import is_mirror
 from graphpass.analysis.write_backs import is_write_back
 from graphpass.conversion.lower import lower_model
 from graphpass.devices.clusters import uses_tpu
-from graphpass.errors import GraphpassError, OutputError
 from graphpass.io.read import OLD_SHARDS, checkpoint_files, checkpoint_prefix
 from graphpass.io.scratch import temporary_folder
 from graphpass.io.write import write_model
 from graphpass.ir import Graph, MetaGraph, Model, Node, Signature
 from graphpass.ir.edit import alone
+from graphpass.messages.errors import GraphpassError, OutputError
+from graphpass.messages.wording import printable
 from graphpass.ops.effects import may_vary, writes
 from graphpass.ops.stablehlo.call import emulated, is_tpu_only
 from graphpass.runtime import ChildError, Loader, Program, Runner, Value
@@ -26,7 +27,6 @@ from graphpass.runtime.tpu_host.process import TpuHost
 from graphpass.verification.feeds.ports import Entry, Feed, entry_of
 from graphpass.verification.running.devices import cpu_count, on_logical_cpus
 from graphpass.verification.running.seeds import unseeded, with_seeds
-from graphpass.wording import printable
 
 # A loaded model takes several times its size, so larger ones are loaded one at a time.
 _MAX_BYTES_TO_OVERLAP = 2**29

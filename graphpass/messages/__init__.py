@@ -1,0 +1,1 @@
+"""What the user is told: errors, the wording of names and counts, and progress."""

@@ -1,0 +1,1 @@
+"""What any package may build on: threads, quick records and the version."""

@@ -1,0 +1,1 @@
+"""Checks against other installs and releases, and on real sentences."""

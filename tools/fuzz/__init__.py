@@ -1,0 +1,1 @@
+"""Seeded searches for faults, which stock TensorFlow judges."""

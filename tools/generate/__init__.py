@@ -1,0 +1,1 @@
+"""Scripts that write tables and pages which are checked in."""
