@@ -1,4 +1,4 @@
-"""Write a large GraphDef: python -m tools.bench.graphs SHAPE NODES FILE [edited]"""
+"""Write a large GraphDef: python -m tools.bench.graphs chain|frozen SIZE FILE"""
 
 import os
 import sys
@@ -8,9 +8,7 @@ from typing import Any
 from graphpass.schema.dtypes import FLOAT32
 from graphpass.schema.messages import GraphDef
 
-SHAPES = ("chain", "wide", "functions")
 _ACTIVATIONS = ("Tanh", "Relu", "Sigmoid", "Neg")
-_FUNCTION_NODES = 10
 _FROZEN_WIDTH = 2048
 
 
@@ -38,41 +36,16 @@ def _weight(graph: Any, name: str, width: int) -> None:
 
 
 def build(shape: str, nodes: int) -> Any:
-    """About `nodes` nodes in a row, side by side, or in functions of ten."""
+    """A chain of about so many nodes, or so many frozen layers."""
     if shape == "frozen":
         return _frozen(nodes)
     graph = _start(16)
     _weight(graph, "w", 16)
     last = _add(graph.node, "product", "MatMul", "x", "w").name
-    if shape == "chain":
-        for i in range(nodes):
-            last = _add(graph.node, f"block_{i // 100}/n{i}", _ACTIVATIONS[i % 4], last).name
-    elif shape == "wide":
-        names = [_add(graph.node, f"n{i}", _ACTIVATIONS[i % 4], last).name for i in range(nodes)]
-        _add(graph.node, last := "sum", "AddN", *names).attr["N"].i = nodes
-    else:
-        for i in range(nodes // _FUNCTION_NODES):
-            last = _call(graph, f"f{i}", last)
+    for i in range(nodes):
+        last = _add(graph.node, f"block_{i // 100}/n{i}", _ACTIVATIONS[i % 4], last).name
     _add(graph.node, "y", "Softmax", last)
     return graph
-
-
-def _call(graph: Any, name: str, argument: str) -> str:
-    function = graph.library.function.add()
-    function.signature.name = name
-    function.signature.input_arg.add(name="a", type=FLOAT32)
-    function.signature.output_arg.add(name="b", type=FLOAT32)
-    last = "a"
-    for i in range(_FUNCTION_NODES - 1):
-        op = _ACTIVATIONS[i % 4]
-        _add(function.node_def, f"n{i}", op, last)
-        last = f"n{i}:{'activations' if op == 'Relu' else 'y'}:0"
-    function.ret["b"] = last
-    call = graph.node.add(name=f"call_{name}", op="PartitionedCall", input=[argument])
-    call.attr["f"].func.name = name
-    call.attr["Tin"].list.type.append(FLOAT32)
-    call.attr["Tout"].list.type.append(FLOAT32)
-    return str(call.name)
 
 
 def _frozen(layers: int) -> Any:
@@ -86,7 +59,4 @@ def _frozen(layers: int) -> Any:
 
 
 if __name__ == "__main__":
-    built = build(sys.argv[1], int(sys.argv[2]))
-    if sys.argv[4:]:
-        built.node[-1].op = "LogSoftmax"
-    Path(sys.argv[3]).write_bytes(built.SerializeToString())
+    Path(sys.argv[3]).write_bytes(build(sys.argv[1], int(sys.argv[2])).SerializeToString())

@@ -38,8 +38,8 @@ def _python(folder: Path, name: str, packages: str) -> Path:
     return python
 
 
-def _made(folder: Path, name: str) -> Path:
-    if not (folder / name).exists() and name == "bert":
+def made(folder: Path, name: str) -> Path:
+    if not (folder / name).exists() and name in ("bert", "resnet50"):
         run(module("tools.fixtures.large_models", folder, name))
     elif not (folder / name).exists():
         run([_python(folder, "exporting", _EXPORTING), _HERE / "real_models.py", folder, name])
@@ -72,7 +72,7 @@ def _row(title: str, folder: Path, model: Path, *flags: str | Path) -> Row:
 
 def optimizing(folder: Path) -> Iterator[Row]:
     for title, name, rows in _MODELS:
-        model, feed = _made(folder, name), ("--feed", _made(folder, rows))
+        model, feed = made(folder, name), ("--feed", made(folder, rows))
         shape = [f"--shape={key}=1,32" for key in ("input_ids", "attention_mask")]
         start = time.perf_counter()
         yield _row(f"`optimize`, {title}", folder, model, *shape * (name == "distilbert"))
@@ -95,7 +95,7 @@ def onnx(folder: Path) -> Iterator[Row]:
     from graphpass import load
 
     for title, name, rows in _MODELS:
-        model, options = load(_made(folder, name)), VerifyOptions(feeds=(_made(folder, rows),))
+        model, options = load(made(folder, name)), VerifyOptions(feeds=(made(folder, rows),))
         feed = Path(save_feed(typical_request(subject_for(model, options), options).feed))
         try:
             python, path = _python(folder, "onnx", _ONNX), folder / f"{name}.onnx"
@@ -123,6 +123,6 @@ def onnx(folder: Path) -> Iterator[Row]:
 
 def profiling(folder: Path) -> Iterator[Row]:
     for title, name, published in _PUBLISHED:
-        count = _json("profile", _made(folder, name))["multiply_adds"]
+        count = _json("profile", made(folder, name))["multiply_adds"]
         ratio = f"{count / published - 1:+.2%}"
         yield Row(f"`profile`, {title}", f"{count:,}", f"published: {published:,.0f}", ratio)

@@ -1,4 +1,4 @@
-"""Export the models and the data on which `optimize` is measured.
+"""Export the models and the data of the benchmarks.
 
     python tools/bench/real_models.py FOLDER NAME...
 
@@ -107,6 +107,25 @@ def distilbert(path):
     model.save_pretrained(path, saved_model=True)
 
 
+def t5(path):
+    """A greedy `generate` of a small seeded T5. Most of its functions serve no request."""
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    import tensorflow as tf
+    import transformers
+
+    sizes = {"vocab_size": 1000, "d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2}
+    config = transformers.T5Config(num_heads=4, decoder_start_token_id=0, **sizes)
+    model = transformers.TFT5ForConditionalGeneration(config)
+    model(model.dummy_inputs)
+    specs = [tf.TensorSpec([None, None], tf.int32, key) for key in ("input_ids", "attention_mask")]
+
+    @tf.function(input_signature=specs)
+    def serve(ids, mask):
+        return {"sequences": model.generate(ids, attention_mask=mask, max_new_tokens=8)}
+
+    tf.saved_model.save(model, str(path), serve)
+
+
 def photos(path):
     """Seeded crops of the photographs that scikit-image ships."""
     from PIL import Image
@@ -136,6 +155,8 @@ def sentences(path):
 
 
 if __name__ == "__main__":
-    makers = {f.__name__: f for f in (resnet50_real, resnet18_adam, distilbert, photos, sentences)}
+    makers = {
+        f.__name__: f for f in (resnet50_real, resnet18_adam, distilbert, t5, photos, sentences)
+    }
     for name in sys.argv[2:]:
         makers[Path(name).stem](Path(sys.argv[1], name))
