@@ -106,7 +106,7 @@ def onnx(folder: Path) -> Iterator[Row]:
             command = [python, _HERE / "onnx_runtime.py", path, feed]
             found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         except subprocess.CalledProcessError:
-            yield Row(f"ONNX Runtime, {title}", "", "it does not install or convert here", "")
+            yield Row(f"ONNX Runtime, {title}", "", "it does not install, convert or load", "")
             continue
         finally:
             feed.unlink()
