@@ -12,7 +12,7 @@ from graphpass.ir.walks import reachable
 from graphpass.proof.batching import OF_A_REQUEST
 from graphpass.proof.patterns import all_equal, integers, match, op, operands
 from graphpass.proof.resources import Resources
-from graphpass.proof.result import Place
+from graphpass.proof.result import STALE_COPY, Place
 from graphpass.proof.state import Effects, Kind
 from graphpass.proof.terms import Terms
 from graphpass.proof.trace import Context, Mark, Trace, UndecidedError
@@ -74,7 +74,7 @@ def note_copied(trace: Trace, resources: Resources, place: Place, inputs: Sequen
     for handle in (t for t in inputs if t in resources.keys and not resources.is_reference(t)):
         content = resources.start(handle)
         if handle not in resources.mirrors and _watched(trace, content) not in trace.accounted:
-            trace.marks["copy", (content,)] = Mark("copy that an assignment misses", place, True)
+            trace.marks["copy", (content,)] = Mark(STALE_COPY, place, True)
 
 
 def is_watch(trace: Trace, holds: int) -> bool:

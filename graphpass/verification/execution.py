@@ -8,7 +8,7 @@ from graphpass.devices.clusters import formed_clusters, uses_tpu
 from graphpass.devices.hosts import replica_calls
 from graphpass.messages.errors import NotApplicableError
 from graphpass.messages.wording import listed
-from graphpass.proof.result import Proof
+from graphpass.proof.result import STALE_COPY, Proof
 from graphpass.runtime import Cause, ChildError
 from graphpass.support.background import started
 from graphpass.verification import scope
@@ -245,6 +245,8 @@ class _Attempt:
             if check.status == "not-checked":
                 name = CHECK_NAMES[check.check]
                 yield f"cluster {check.cluster} was not checked by {name}: {check.detail}"
+        if any(STALE_COPY in difference.detail for difference in self.proof.differences):
+            yield "AFTER has copies of weights that an assignment from Python misses; reconvert"
         yield from self.notes
 
     def _mismatch(self) -> Verification | None:
