@@ -7,14 +7,26 @@ import numpy as np
 
 from graphpass.verification.compare import Gap
 from graphpass.verification.feeds.ports import Feed
-from graphpass.verification.judging.answers import Output
+from graphpass.verification.judging.answers import Answers, Output, failing, gaps
 from graphpass.verification.running.search import Trial
+from graphpass.verification.tolerance import Tolerance
 
 # A typical gap is held against the largest between two runs, which few samples underestimate.
 _MARGIN = 8
 _MARGIN_FOR_FEW = 1000
 _FEW = 16
 _CONFIRMING_RUNS = 12
+_Ask = Callable[[Collection[Trial]], Mapping[Trial, Feed]]
+
+
+def varying(
+    old: Mapping[Trial, Feed], new: Answers, known: set[Output], tolerance: Tolerance, ask: _Ask
+) -> set[Output]:
+    """The further outputs that BEFORE does not repeat: two runs may agree, as two coins do."""
+    wrong = (own for output, own in gaps(old, new, tolerance).items() if output not in known)
+    first = {next((t for t, gap in own.items() if gap.problem), None) for own in wrong}
+    copies = {replace(t): old[t] for t in old if t in first for _ in range(_CONFIRMING_RUNS)}
+    return failing(gaps(copies, ask(copies), tolerance.default)) if copies else set()
 
 
 def beyond_chance(
@@ -22,7 +34,7 @@ def beyond_chance(
     again: Mapping[Trial, Feed],
     new: Mapping[Trial, Feed],
     outputs: Collection[Output],
-    ask: Callable[[Collection[Trial]], Mapping[Trial, Feed]],
+    ask: _Ask,
 ) -> dict[Output, dict[Trial, Gap]]:
     """Those of `outputs` in which AFTER is much further from BEFORE than BEFORE is from itself.
 

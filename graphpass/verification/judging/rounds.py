@@ -22,11 +22,11 @@ from graphpass.verification.judging.answers import (
     replay,
     summary,
 )
-from graphpass.verification.judging.chance import beyond_chance
+from graphpass.verification.judging.chance import beyond_chance, varying
 from graphpass.verification.options import VerifyOptions
 from graphpass.verification.result import Comparison, Purpose
 from graphpass.verification.running.search import Accepted, Trial, find_trials
-from graphpass.verification.running.seeds import draws_in_a_cluster, seed_alike
+from graphpass.verification.running.seeds import draws_in_a_cluster, seed_alike, unseeded
 from graphpass.verification.running.subject import Loaded, SelectedModel, loaded
 
 THREADS = 8
@@ -117,6 +117,8 @@ def judged(
         old |= ask(old)
         again = replay(before, loader, old, options.timeout)
         result.unrepeatable = failing(gaps(old, again, options.tolerance.default))
+        if unseeded(before.nodes(*before.entries.values())):
+            result.unrepeatable |= varying(old, new, result.unrepeatable, options.tolerance, ask)
         noisy = beyond_chance(old, answered(again), answered(new), result.unrepeatable, ask)
         new = forms_only(old, new, result.unrepeatable)
         found = gaps(old, new, options.tolerance)
