@@ -25,6 +25,8 @@ def tf():
     """TensorFlow, imported once per worker."""
     import tensorflow
 
+    # A context that first starts inside a Graph has no soft placement, for all later tests.
+    tensorflow.constant(0)
     return tensorflow
 
 
