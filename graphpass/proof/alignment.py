@@ -126,8 +126,9 @@ class Alignment:
         return [behind[0]._replace(is_op=True)] if old.op == "port" else behind
 
     def _casts(self, pair: _Pair) -> Iterable[_Pair] | None:
-        (old, ours), (new, theirs) = (uncast(self.terms, term) for term in pair[:2])
-        own = [self._bits(term) for term in (old, new)]
+        bare = [uncast(self.terms, term) for term in pair[:2]]
+        (old, ours, _), (new, theirs, _) = bare
+        own = [first or self._bits(term) for term, _, first in bare]
         ours, theirs = min(ours, own[0] or own[1] or ours), min(theirs, own[1] or own[0] or theirs)
         if ours != theirs:
             self._claim("rounding" if theirs < ours else "cast")

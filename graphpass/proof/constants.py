@@ -45,16 +45,17 @@ def bits_of(dtype: int) -> int:
     return dtypes.PRECISION.get(dtype, _EXACT)
 
 
-def uncast(terms: Terms, term: int) -> tuple[int, int]:
-    """What a term is a cast of, between floats, and the least precision on the way."""
-    bits = _EXACT
+def uncast(terms: Terms, term: int) -> tuple[int, int, int | None]:
+    """What a term is a cast of, between floats, the least precision on the way, and the first."""
+    bits, first = _EXACT, None
     while terms[term].op == "Cast":
         ends = [terms.nodes[term].attr(key) for key in ("SrcT", "DstT")]
         if not dtypes.FLOATS.issuperset(ends):
             break
         is_cut = bool(terms.nodes[term].attr("Truncate"))
         term, bits = terms[term].inputs[0], min(bits, min(map(bits_of, ends)) - is_cut)
-    return term, bits
+        first = bits_of(ends[0])
+    return term, bits, first
 
 
 def sizes_of(facts: Facts, term: int) -> Shape:
@@ -101,7 +102,7 @@ class Constants:
         return term in self.terms.arrays or self.terms.split(term)[0] in self._closed
 
     def value(self, term: int) -> Known | None:
-        base, bits = uncast(self.terms, term)
+        base, bits, _ = uncast(self.terms, term)
         if base not in self.terms.arrays and base not in self.computed and base in self:
             self._compute()
         found = self._stored(base) or self.computed.get(base)

@@ -464,9 +464,9 @@ class Interpreter:
             raise UndecidedError("loading runs a loop")
         outputs, _ = self.call(inner, self.trace.meta.functions[function], args)
         # Lowered to Switch and Merge, it may give a result before all of its writes are done.
-        writes = [(at, e.term) for at, e in enumerate(effects.noted) if e.kind is Kind.WRITE]
+        writes = [(at, effects.noted[at].term) for at in effects.writes]
         for port, output in enumerate(outputs):
-            if late := sorted(term for at, term in writes if at not in output.context.past):
+            if late := sorted(term for at, term in writes if not output.context.past >> at & 1):
                 early = self.trace.terms.number("early", port, *late)
                 effects.add(Kind.LOOP, early, frozenset(), FREE)
         return [output.term for output in outputs], effects
@@ -484,7 +484,9 @@ class Interpreter:
 
     def _again(self, frame: Frame, step: Step, operands: list[int]) -> int:
         """What a pure node gives for other operands."""
-        inner = frame._replace(graph=step.graph, effects=replace(frame.effects, noted=[]))
+        inner = frame._replace(
+            graph=step.graph, effects=replace(frame.effects, noted=[], writes=[])
+        )
         if not self.trace.meta.callees(step.node):
             term = self.trace.terms.of_node(step.node, [*operands, *frame.context.guard_terms])
             return self._note(inner, step.node, term, operands)

@@ -288,7 +288,9 @@ class Resources:
         if value.term not in self.mirrors:
             return None
         if self.is_written(value.term) or not any(
-            value.term in effects.filled.get(at, ()) for at in value.context.past
+            value.term in held
+            for at, held in effects.filled.items()
+            if value.context.past >> at & 1
         ):
             raise UndecidedError("it may read the copy of a weight before that is made")
         return self.store.copies[self.keys[value.term]]

@@ -36,7 +36,7 @@ class Effect(NamedTuple):
     kind: Kind
     term: int
     keys: frozenset[Key]
-    past: frozenset[int]
+    past: int
 
 
 @dataclass
@@ -62,6 +62,7 @@ class Effects:
     terms: Terms
     depth: int = 0
     noted: list[Effect] = field(default_factory=list)
+    writes: list[int] = field(default_factory=list)
     filled: dict[int, frozenset[int]] = field(default_factory=dict)
     """For each FILL, the handles that then hold their copy."""
     racing: Mapping[int, int] = field(default_factory=dict)
@@ -77,14 +78,15 @@ class Effects:
 
     def earlier_writes(self, keys: frozenset[Key], context: Context) -> int:
         """A term for the writes that decide what these resources hold by now."""
-        past = (self.noted[index] for index in context.past)
-        writes = {e.term for e in past if e.kind is Kind.WRITE and overlap(e.keys, keys)}
+        past = (self.noted[at] for at in self.writes if context.past >> at & 1)
+        writes = {e.term for e in past if overlap(e.keys, keys)}
         return self.terms.number("writes", (), *sorted(writes))
 
     def add(self, kind: Kind, term: int, keys: frozenset[Key], context: Context) -> Context:
         """Note an effect, and return the context of what follows it."""
+        self.writes += [len(self.noted)] * (kind is Kind.WRITE)
         self.noted.append(Effect(kind, term, keys, context.past))
-        return context._replace(past=context.past | {len(self.noted) - 1})
+        return context._replace(past=context.past | 1 << len(self.noted) - 1)
 
     def lasting(self) -> list[int]:
         """The terms of the effects that matter even if nothing uses their result."""
@@ -116,7 +118,7 @@ class Effects:
         }
 
     def _races(self) -> list[tuple[int, int]]:
-        writes = [(at, e) for at, e in enumerate(self.noted) if e.kind is Kind.WRITE]
+        writes = [(at, self.noted[at]) for at in self.writes]
         draws = [(at, e) for at, e in enumerate(self.noted) if e.kind is Kind.DRAW]
         by_key = defaultdict[Key, list[tuple[int, Effect]]](list)
         for at, write in writes:
@@ -136,7 +138,7 @@ class Effects:
             for position, effect in enumerate(self.noted)
             if effect.kind in (Kind.READ, Kind.CHECK, Kind.WRITE)
             for at, write in rivals(effect)
-            if at != position and position not in write.past and at not in effect.past
+            if at != position and not (write.past >> position & 1 or effect.past >> at & 1)
         ]
 
 

@@ -140,8 +140,8 @@ def close_loop(
 ) -> None:
     """Note what a loop's variable becomes, and which of the loop's effects it waits for."""
     terms = resources.terms
-    done = joined(value.context for value in inputs).past - start.context.past
-    awaited = sorted({effects.noted[position].term for position in done})
+    done = joined(value.context for value in inputs).past & ~start.context.past
+    awaited = sorted({effect.term for at, effect in enumerate(effects.noted) if done >> at & 1})
     equation = terms.number("next", (), start.term, *(value.term for value in inputs), *awaited)
     effects.add(Kind.LOOP, equation, frozenset(), FREE)
 

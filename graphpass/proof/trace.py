@@ -25,11 +25,11 @@ class UndecidedError(Exception):
 class Context(NamedTuple):
     """What a tensor's arrival implies.
 
-    `past` has the effects that are done by then, by their position in the request's list. `guards`
+    `past` has a bit for each effect that is done by then, at its position in the list. `guards`
     are the branches and TF1 loops that it stands in, each as a depth of loops and a term.
     """
 
-    past: frozenset[int] = frozenset()
+    past: int = 0
     guards: frozenset[tuple[int, int]] = frozenset()
 
     @property

@@ -51,7 +51,8 @@ def note_copies(
         raise UndecidedError("it does more than copy weights that nothing writes")
     raised = {handle: done[at].past for at, (handle, _) in assigned.items() if handle in flags}
     copies = {at: pair for at, pair in assigned.items() if pair[0] not in flags}
-    if raised.keys() != set(flags) or not copies.keys() <= set().union(*raised.values()):
+    is_late = all(any(past >> at & 1 for past in raised.values()) for at in copies)
+    if raised.keys() != set(flags) or not is_late:
         raise UndecidedError("a flag may be raised before the weights are copied")
     filled = frozenset(handle for handle, _ in copies.values())
     for handle, value in copies.values():

@@ -200,3 +200,27 @@ def test_the_gradient_of_a_differentiated_function_counts(tf):
     assert not np.allclose(answer(tf, before), answer(tf, after))
     assert is_proved(before, before)
     assert not is_proved(before, after)
+
+
+@pytest.mark.parametrize(
+    ("holder", "key", "field", "value", "counts"),
+    [
+        ("function", "_noinline", "b", True, False),
+        ("function", "_noinline", "s", b"yes", True),
+        ("function", "_grappler_do_not_remove", "b", True, True),
+        ("function", "shared_name", "s", b"one", True),
+        ("PartitionedCall", "_noinline", "b", True, False),
+        ("PartitionedCall", "_noinline", "i", 1, True),
+        ("Identity", "_grappler_do_not_remove", "b", True, False),
+        ("Identity", "_XlaMustCompile", "b", True, True),
+        ("Const", "api_implements", "s", b"squash", True),
+    ],
+)
+def test_a_hint_is_excused_only_where_tensorflow_takes_it(
+    calling, holder, key, field, value, counts
+):
+    def hint(proto):
+        target = _outer(proto) if holder == "function" else nodes(proto, holder)[0]
+        setattr(target.attr[key], field, value)
+
+    assert is_proved(calling, changed(calling, hint)) != counts
