@@ -156,6 +156,7 @@ def with_vocabulary(name, good, bad, value=-1, dtype="int64", **options):
 with_vocabulary("word_twice", b"a\nb\nA", b"a\nb\na")
 with_vocabulary("word_twice_after_the_last", b"a\nb\na\n", b"a\r\na\nb\n", vocab_size=2)
 with_vocabulary("word_with_two_values", b"a\t1\na\t01\n", b"a\t1\na\t2\n", 1)
+with_vocabulary("two_signs", b"a\t+1\n", b"a\t+-1\n", 1)
 with_vocabulary("empty_line", b"a\r\n \r\n", b"a\r\n\r\nb\r\n")
 with_vocabulary("empty_file", b"a", b"")
 with_vocabulary("too_few_lines", b"a\nb\n", b"a\n", vocab_size=2)

@@ -17,7 +17,7 @@ from graphpass.schema import dtypes
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 _MOST_BYTES = 2**26
 _MOST_KEYS = 2_000_000
-_WHOLE_NUMBER = re.compile(rb"\s*-?\d{1,19}\s*")
+_WHOLE_NUMBER = re.compile(rb"\s*[-+]?\d{1,19}\s*")
 _TYPED = {"Tin": "key_dtype", "Tkey": "key_dtype", "Tkeys": "key_dtype"}
 _TYPED |= {"Tout": "value_dtype", "Tval": "value_dtype", "Tvalues": "value_dtype"}
 
