@@ -5,6 +5,7 @@ folding can complete one. Its other fusions keep the result, up to rounding.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
@@ -25,6 +26,15 @@ _LAYER_NORM_EPSILON = 1e-3
 # The remapper takes a constant for that of an activation if they are this close.
 _MISTAKEN = 1e-2
 _MOST_FOLDED = 32
+_DEEPEST_FORMULA = 4
+_ARITHMETIC: Mapping[str, Callable[..., float]] = {
+    **dict.fromkeys(("Add", "AddV2"), operator.add),
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "RealDiv": operator.truediv,
+    "Sqrt": math.sqrt,
+    "Sub": operator.sub,
+}
 
 
 class Fusion(NamedTuple):
@@ -51,10 +61,21 @@ class _Match(NamedTuple):
         return self.subject.shapes.of(frame)[ref].sizes
 
     def values(self, name: str) -> tuple[Any, ...] | None:
-        tensor = self.tensors[name]
-        while tensor.node.op == "Cast":
-            tensor = _look(tensor)[1][0]
-        return constant_values(tensor.node)
+        return _values(self.tensors[name], _DEEPEST_FORMULA)
+
+
+def _values(tensor: Tensor, depth: int) -> tuple[Any, ...] | None:
+    """Those of a constant, or of a short formula in single floats, which Grappler folds."""
+    while tensor.node.op == "Cast":
+        tensor = _look(tensor)[1][0]
+    node = tensor.node
+    if not depth or node.op not in _ARITHMETIC or node.attr("T") not in dtypes.FLOATS:
+        return constant_values(node)
+    try:
+        operands = (_values(one, depth - 1) or () for one in _look(tensor)[1])
+        return (_ARITHMETIC[node.op](*(value for (value,) in operands)),)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
 
 
 def grouped_fusions(subject: AuditedGraph) -> Iterator[Fusion]:
@@ -170,7 +191,8 @@ def _activation(what: str, **due: float) -> _Judge:
             sizes[name] **= -1 if match.node(f"by_{name}").op == "RealDiv" else 1
         gap = max((abs(size - due[name]) for name, size in sizes.items()), default=0)
         effect = f"an activation is fused into {what}, with other constants"
-        return (effect, True) if 1e-5 < gap <= _MISTAKEN else None
+        is_known = len(sizes) == len(given)
+        return (effect, is_known) if gap <= _MISTAKEN and (gap > 1e-5 or not is_known) else None
 
     return judge
 

@@ -57,6 +57,10 @@ def keras_norm(scale):
     return build
 
 
+def computed(build):
+    return lambda tf, x, held: build(tf, x, lambda value: held(value / 2) * 2)
+
+
 def gelu(half, form):
     def build(tf, x, held):
         y = tf.nn.bias_add(x @ weights(16, 16), weights(16))
@@ -110,6 +114,7 @@ CASES = {
     "nearly_gelu": (2, gelu(0.505, "first")),
     "nearly_gelu_regrouped": (2, gelu(0.505, "last")),
     "nearly_gelu_by_erfc": (2, gelu(0.505, "erfc")),
+    "nearly_gelu_by_a_computed_half": (2, computed(gelu(0.505, "first"))),
     "good_gelu": (2, gelu(0.5, "first")),
     "good_unlike_gelu": (2, gelu(0.6, "first")),
     "nearly_hard_swish": (4, hard_swish(0.17)),
