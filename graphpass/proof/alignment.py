@@ -15,7 +15,7 @@ from graphpass.ir import Node
 from graphpass.ir.walks import reachable
 from graphpass.messages.wording import listed
 from graphpass.ops import Trait, has
-from graphpass.proof import folds, layouts
+from graphpass.proof import folds, layouts, norms
 from graphpass.proof.constants import INT8_BITS, Constants, Known, agree, bits_of, sizes_of, uncast
 from graphpass.proof.layouts import Order
 from graphpass.proof.result import Claim, Difference, DifferenceKind, Place
@@ -36,6 +36,7 @@ _MOST_IN_AN_OPERAND = 16
 _CLAIMS: dict[Claim, str] = {
     "fold": "constants are folded, and each value is the one that BEFORE computes",
     "layout": "it is computed in another layout",
+    "formula": "it is the same layer norm, by another formula",
     "cast": "it is computed in a higher precision",
     "rounding": "it is rounded to a lower precision",
     "float16": "weights are stored as float16, and each is BEFORE's, rounded",
@@ -104,7 +105,7 @@ class Alignment:
     def _step(self, pair: _Pair) -> Iterable[_Pair]:
         """Note how the two terms' own ops differ, and return the pairs that they are made from."""
         if not pair.is_op and not pair.is_scaled:
-            for rule in (self._casts, self._values, self._transposes, self._fold):
+            for rule in (self._casts, self._values, self._transposes, self._fold, self._norm):
                 if (behind := rule(pair)) is not None:
                     return behind
         old, new = self.terms[pair.old], self.terms[pair.new]
@@ -214,13 +215,22 @@ class Alignment:
         if loss := self._loss(*weights, new.product.operands[1]):
             self._claim(loss)
         self.same |= {term: pair.old for term, _ in new.steps if not pair.order}
-        guards = (
-            self._guards(facts, t) for facts, t in ((self.before, pair.old), (self.after, pair.new))
-        )
-        return [_Pair(old.base, new.base, pair.order, is_scaled=True), *self._sets(*guards)]
+        return [_Pair(old.base, new.base, pair.order, is_scaled=True), *self._guards(pair)]
 
-    def _guards(self, facts: Facts, term: int) -> Sequence[int]:
-        return self.terms[term].inputs[len(facts.trace.steps[term].operands) :]
+    def _norm(self, pair: _Pair) -> Iterable[_Pair] | None:
+        old = norms.layer_norm(self.before, self.constants, pair.old)
+        new = old and norms.layer_norm(self.after, self.constants, pair.new)
+        if not old or not new or pair.order or old.formula is new.formula:
+            return None
+        if old.epsilon != new.epsilon:
+            return None
+        self._claim("formula")
+        behind = (_Pair(*one) for one in zip(old.operands, new.operands, strict=True))
+        return [*behind, *self._guards(pair)]
+
+    def _guards(self, pair: _Pair) -> Iterable[_Pair]:
+        sides = (self.before.trace.steps, pair.old), (self.after.trace.steps, pair.new)
+        return self._sets(*(self.terms[t].inputs[len(steps[t].operands) :] for steps, t in sides))
 
     def _ops(self, pair: _Pair, behind: list[_Pair]) -> Iterable[_Pair]:
         """Two nodes of one op of TensorFlow."""

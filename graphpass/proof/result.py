@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 DifferenceKind: TypeAlias = Literal["computation", "data", "state", "interface", "undecided"]
 # fold: constants are computed in advance. layout: the channels stand elsewhere. cast: the precision
 # is no lower. rounding: it is lower. float16, int8: weights are stored so, and widened at load.
-Claim: TypeAlias = Literal["fold", "layout", "cast", "rounding", "float16", "int8"]
+Claim: TypeAlias = Literal["fold", "layout", "formula", "cast", "rounding", "float16", "int8"]
 # No request makes such a copy stale, only an assignment from Python.
 STALE_COPY = "copy that an assignment misses"
 

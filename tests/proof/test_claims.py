@@ -241,3 +241,42 @@ def test_a_branch_that_a_constant_takes_is_proved(tf, functional, flag):
     before = model(lambda one, other: tf.compat.v1.cond(tf.constant(flag), one, other))
     assert found(before, rewritten(before, "fold-constants"))[1] == set()
     assert found(before, model(lambda one, other: other() if flag else one()))[1]
+
+
+def layer_norm(tf, formula, epsilon=1e-3, axis=2, one=1.0, gamma=0):
+    with v1_graph(tf) as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, 4, 4], "x")
+        scale, shift = weights(4, seed=gamma), weights(4, seed=9)
+        if formula == "fused":
+            shape = tf.shape(x)
+            rows, size = tf.reduce_prod(shape[:axis]), tf.reduce_prod(shape[axis:])
+            given = tf.reshape(x, [1, rows, size, 1]), tf.fill([rows], one), tf.fill([rows], 0.0)
+            y = tf.compat.v1.nn.fused_batch_norm(*given, epsilon=epsilon, data_format="NCHW")[0]
+            y = tf.reshape(y, shape) * scale + shift
+        elif formula == "moments":
+            moments = tf.nn.moments(x, [axis], keepdims=True)
+            y = tf.nn.batch_normalization(x, *moments, shift, scale, epsilon)
+        else:
+            import keras
+
+            y = keras.ops.layer_normalization(x, scale, shift, axis, epsilon)
+        tf.identity(y, "y0")
+    return graph.as_graph_def()
+
+
+def test_the_layer_norms_of_keras_2_and_3_are_equal(tf):
+    result = graphpass.verify(layer_norm(tf, "fused"), layer_norm(tf, "keras"))
+    assert result.verdict == "equal"
+    assert {one.claim for one in result.proof.differences} == {"formula"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        *((change, {}) for change in ({}, {"axis": 1}, {"one": 1.001}, {"gamma": 1})),
+        *(({}, change) for change in ({"axis": 1}, {"epsilon": 1.001e-3})),
+    ],
+)
+def test_only_the_same_layer_norm_is_claimed(tf, before, after):
+    claims, kinds = found(layer_norm(tf, "fused", **before), layer_norm(tf, "moments", **after))
+    assert kinds if before or after else (claims, kinds) == ({"formula"}, set())
