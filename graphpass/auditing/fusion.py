@@ -64,7 +64,7 @@ class _Match(NamedTuple):
         return _values(self.tensors[name], _DEEPEST_FORMULA)
 
 
-def _values(tensor: Tensor, depth: int) -> tuple[Any, ...] | None:
+def _values(tensor: FrameTensor, depth: int) -> tuple[Any, ...] | None:
     """Those of a constant, or of a short formula in single floats, which Grappler folds."""
     while tensor.node.op == "Cast":
         tensor = _look(tensor)[1][0]

@@ -16,8 +16,10 @@ _VARIANCES = (
 )
 _SCALES = [op("Mul", op("Rsqrt", op("AddV2", one, "epsilon")), "gamma") for one in _VARIANCES]
 _FILLS = [op("Fill", op("Pack", "rows"), name) for name in ("one", "zero")]
-_AS_CHANNELS = reshaped("x", 1, "rows", "size", 1), *_FILLS, "none", "none"
-_BATCH_NORM = op("FusedBatchNormV3", *_AS_CHANNELS, epsilon=..., data_format="NCHW")
+_CHANNELS = reshaped("x", 1, "rows", "size", 1)
+_BATCH_NORM = op(
+    "FusedBatchNormV3", _CHANNELS, *_FILLS, "none", "none", epsilon=..., data_format="NCHW"
+)
 _FORMULAS = (
     op("AddV2", op("Mul", op("Reshape", _BATCH_NORM, op("Shape", "x")), "gamma"), "beta"),
     *(op("AddV2", op("Mul", _CENTRED, scale), "beta") for scale in _SCALES),
