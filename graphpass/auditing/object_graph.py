@@ -89,6 +89,15 @@ class ObjectGraph:
         return {c.local_name: c.node_id for c in children if self._exists(c.node_id)}
 
     @cached_property
+    def _initialised(self) -> set[int]:
+        """What the initialiser of any resource captures, as one may fill several."""
+        children = (child for node in self.nodes for child in node.children)
+        fillers = (c.node_id for c in children if c.local_name == METHODS[1])
+        traces = (name for at in fillers if self._exists(at) for name in traces_of(self.nodes[at]))
+        records = self.saved.concrete_functions
+        return {at for name in traces if name in records for at in records[name].bound_inputs}
+
+    @cached_property
     def _kinds(self) -> list[str | None]:
         return [node.WhichOneof("kind") for node in self.nodes]
 
@@ -153,7 +162,8 @@ class ObjectGraph:
         methods = {c.local_name: c.node_id for c in node.children if c.local_name in METHODS[:2]}
         if METHODS[0] not in methods and at in self.captured:
             return "is a resource that nothing creates"
-        if METHODS[1] not in methods and at in self.captured and self._exists(methods[METHODS[0]]):
+        is_left = METHODS[1] not in methods and at not in self._initialised
+        if is_left and at in self.captured and self._exists(methods[METHODS[0]]):
             makers = self.meta.with_callees(traces_of(self.nodes[methods[METHODS[0]]]))
             if any("HashTableV2" in self.meta.functions[name].ops for name in makers):
                 return "is a table that nothing initialises"

@@ -64,6 +64,7 @@ def every_fact(meta, shapes):
 
 
 @pytest.mark.parametrize("name", ["bert_small", "rnn"])
+@pytest.mark.long
 def test_keras_models_are_known_in_terms_of_the_batch(tf, tmp_path, name):
     from tools.fixtures.large_models import EXPORTS
 

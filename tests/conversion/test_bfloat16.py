@@ -87,6 +87,7 @@ def test_a_turned_tie_is_reported_and_many_fail(tf, close, verdict):
 @pytest.mark.parametrize(
     "form", [{}, {"replicas": 2}, {"target": "cpu", "replicas": 2}], ids=["serving", "tpu", "cpu"]
 )
+@pytest.mark.long
 def test_variables_are_cast_by_the_first_request_alone(tf, tmp_path, form):
     table, kernel = tf.Variable(weights(9, 16)), tf.Variable(weights(16, 16) / 4)
 

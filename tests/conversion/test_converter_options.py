@@ -84,6 +84,7 @@ def test_a_field_at_its_default_changes_nothing(aliased):
     assert graphpass.plan(aliased, converter_options=defaults) == plain
 
 
+@pytest.mark.long
 def test_batching_from_a_file_as_windows_saves_it(aliased, tmp_path):
     (tmp_path / "options.txt").write_text(BATCHING.replace("\n", "\r\n"), "utf-16")
     result = graphpass.convert(aliased, converter_options=tmp_path / "options.txt", batch_threads=3)

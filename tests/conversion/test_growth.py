@@ -23,6 +23,7 @@ def many_outputs(tf, x, kernel, count):
     [(checked_chain, {"batch_sizes": "1,8"}), (many_outputs, {"replicas": 2})],
     ids=["checks", "outputs"],
 )
+@pytest.mark.long
 def test_a_conversion_and_its_proof_grow_with_the_model(tf, build, options):
     calls = []
     for count in (2, 30, 300):

@@ -142,6 +142,7 @@ def test_gpus_exchange_small_integers_as_int64(tf, dtype):
     assert "TGT001" not in [finding.code for finding in result.audit.findings]
 
 
+@pytest.mark.long
 def test_an_exported_function_that_writes_a_weight_renews_its_copies(tf, tmp_path, pytestconfig):
     module = tf.Module()
     module.w = tf.Variable(tf.eye(4))

@@ -62,6 +62,7 @@ def under_xla(model, path):
         ("serving", "in_a_loop(tf, table, kernel, ids)", "While"),
     ],
 )
+@pytest.mark.long
 def test_the_same_requests_are_refused(tf, tmp_path, form, expression, op):
     table, kernel = tf.Variable(TABLE), tf.Variable(KERNEL)
 

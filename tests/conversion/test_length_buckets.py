@@ -167,6 +167,7 @@ def checked(tf, ids):
         (checked, 0),
     ],
 )
+@pytest.mark.long
 def test_nothing_leaks_from_an_added_position(tf, tmp_path, build, pad):
     spec = tf.TensorSpec([None, None], tf.int32, "ids")
     serve = tf.function(lambda ids: {"y": build(tf, ids)}, input_signature=[spec])
@@ -288,6 +289,7 @@ def test_bfloat16_loses_no_more_with_buckets(tf):
     [{}, {"replicas": 2, "topology": "v5e-4"}, {"target": "cpu", "replicas": 2}],
     ids=["serving", "tpu", "cpu"],
 )
+@pytest.mark.long
 def test_an_encoder_answers_concurrent_requests_of_any_length(tf, tmp_path, form):
     options = {"length_buckets": "8,32", "batch_sizes": "2,8", "prove_only": True, **form}
     result = graphpass.convert(ENCODER, **options)
@@ -325,6 +327,7 @@ def test_the_objects_of_a_padded_model_answer_too(tf, tmp_path):
         assert_same(new("serving_default", **feed), old("serving_default", **feed))
 
 
+@pytest.mark.long
 def test_batching_an_open_length_needs_no_buckets():
     found = graphpass.convert(ENCODER, batch_sizes=4).verification
     assert (found.verdict, found.proof.status) == ("equal", "proved")

@@ -74,6 +74,7 @@ def test_requests_of_other_lengths_than_their_neighbours(tf, tmp_path, form):
         ("cpu", "tf.gather(table, ids + tf.argmax(tf.one_hot(ids, 6) @ kernel, 1, tf.int32))"),
     ],
 )
+@pytest.mark.long
 def test_a_bad_value_fails_only_its_own_request(tf, tmp_path, form, expression):
     def serve(table, kernel, ids):
         return eval(expression, {"tf": tf, "TABLE": TABLE, **locals()})

@@ -510,12 +510,14 @@ def test_a_change_at_the_top_level_reaches_both_loaders(tf, forms, out):
     assert_same(answer(tf, out, x=X), answer(tf, forms / "keras3", x=X / 2))
 
 
+@pytest.mark.long
 def test_an_edited_model_converts_like_any_other(forms, out):
     edited(forms / "keras3", out, "decode-images", "expose(embedding=pool)", "top-k(output=y)")
     for keywords in {}, {"replicas": 2, "target": "cpu"}:
         assert graphpass.convert(out, prove_only=True, **keywords).plan.clusters
 
 
+@pytest.mark.long
 def test_warm_up_records_follow_an_edit(tf, forms, tmp_path):
     from graphpass.io.warmup import predict_record, read_warmup, warmup_bytes
     from graphpass.schema.messages import TensorProto

@@ -170,6 +170,7 @@ def test_a_narrowed_input_is_not_equal(tf):
     assert "as [4, 3], where BEFORE takes [?, 3]" in result.reason
 
 
+@pytest.mark.long
 def test_randomness_is_weak_and_does_not_hide_a_change(tf, unproved):
     def noisy(scale):
         return rows(tf, lambda x: x * scale + tf.random.normal(tf.shape(x)))
