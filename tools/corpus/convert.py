@@ -55,7 +55,7 @@ def must_convert(entry: dict[str, Any]) -> bool:
 def reproduces_expected(entry: dict[str, Any], converted: graphpass.Model) -> bool:
     """`run_model` lowers a TPU model first."""
     feed = CORPUS / entry["expected"]["input"]
-    found = run_model(converted, VerifyOptions(selection(entry), feeds(feed)))
+    found = run_model(converted, VerifyOptions(selection(entry), feeds(feed), most_rows=10_000))
     atol = entry.get("expected_atol") or 1e-5
     with np.load(CORPUS / entry["expected"]["output"]) as expected:
         return all(

@@ -11,7 +11,7 @@ from graphpass.verification.running.subject import loaded, require_harmless, run
 
 
 def run_model(model: Model, options: VerifyOptions, loader: Loader = "v1") -> dict[str, Array]:
-    """The outputs, by key, of the one selected signature on `options.feed`.
+    """The outputs, by key, of the one selected signature on the first batch of its feed.
 
     A TPU model is lowered first. Raises `GraphpassError`.
     """
