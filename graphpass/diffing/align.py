@@ -70,10 +70,16 @@ def align(before: MetaGraph, after: MetaGraph, stored: tuple[Stored, Stored]) ->
     )
     del keys
     second, _ = _align(*graphs)
-    if len(second.findings) > len(first.findings):
+    # What a function lost counts once for each call that is inlined, so fewer orphans count too.
+    if len(second.findings) > len(first.findings) and _orphans(second) * 2 >= _orphans(first):
         return first
     inlined = (Finding(-1, -1, change) for change in (*old_changes, *new_changes))
     return replace(second, findings=(*second.findings, *inlined))
+
+
+def _orphans(alignment: Alignment) -> int:
+    """The vertices without a partner, on the side that has fewer."""
+    return min(alignment.forward.count(-1), alignment.backward.count(-1))
 
 
 def interface(meta: MetaGraph) -> tuple[list[str], list[str]]:

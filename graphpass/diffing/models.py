@@ -17,6 +17,7 @@ from graphpass.diffing.weights import (
     changed_variables,
     open_checkpoint,
     replaced_constants,
+    with_successors,
 )
 from graphpass.io.paths import same_content
 from graphpass.io.read import PROTO_NAMES, checkpoint_files
@@ -60,6 +61,8 @@ def diff_models(before: Model, after: Model, tags: Sequence[str] | None = None) 
     weights += (c for one in alignments if one.findings for c in replaced_constants(one))
     try:
         weights += changed_variables(*checkpoints)
+        for alignment in alignments:
+            weights = with_successors(weights, alignment, *checkpoints)
         changes += _changed_files(before, after)
     except OSError as error:
         raise ModelError(

@@ -1,14 +1,16 @@
 """Which weights differ, and by how much. Tensors are compared bit for bit, a chunk at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from graphpass.analysis.restoring import restore_work
 from graphpass.diffing.align import Alignment
 from graphpass.diffing.changes import WeightChange
+from graphpass.diffing.labelled_graph import LabelledGraph
 from graphpass.diffing.values import bits, tensor_type
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.io.checkpoint_objects import read_objects, spelled_out
@@ -24,8 +26,9 @@ from graphpass.io.tensor_data import (
     read_tensor,
     tensor_keys,
 )
-from graphpass.ir import Model
+from graphpass.ir import Graph, Model
 from graphpass.ir.tensors import constant_tensor, tensor_shape
+from graphpass.ops import Trait, has
 from graphpass.schema import dtypes
 from graphpass.schema.messages import Message
 
@@ -65,11 +68,7 @@ def changed_constants(alignment: Alignment) -> Iterator[tuple[int, WeightChange]
         p for p in pairs if before.vertices[p[0]].weight != after.vertices[p[1]].weight
     ):
         tensors = [constant_tensor(before.node(old)), constant_tensor(after.node(new))]
-        values = [
-            _Values(t.dtype, tensor_shape(t), constant_elements(t))
-            for t in tensors
-            if t is not None
-        ]
+        values = [_constant(tensor) for tensor in tensors if tensor is not None]
         if len(values) == 2:
             change = WeightChange(after.node(new).name, None, after.function_of(new), None, None)
             yield new, _measured(change, *values)
@@ -118,6 +117,69 @@ def changed_variables(before: Checkpoint, after: Checkpoint) -> Iterator[WeightC
                 yield _measured(change, old, new)
         elif (change := _measured(change, old, new)).differing != 0 or old[:2] != new[:2]:
             yield change
+
+
+def with_successors(
+    weights: Sequence[WeightChange], alignment: Alignment, before: Checkpoint, after: Checkpoint
+) -> list[WeightChange]:
+    """A weight that went, and one of its shape that the same node reads now, are one that changed.
+
+    That is how a fold shows. One that only moved between graph and checkpoint stays two.
+    """
+    gone = {_home(one): one for one in weights if one.after is None}
+    come = {_home(one): one for one in weights if one.before is None}
+    if not gone or not come:
+        return [*weights]
+    olds, news = _Operands(alignment.before, before), _Operands(alignment.after, after)
+    merged: dict[WeightChange, WeightChange | None] = {}
+    for old, new in enumerate(alignment.forward):
+        pairs = zip(olds.of(old), news.of(new), strict=False) if new >= 0 else ()
+        for was, now in (pair for pair in pairs if pair[0] in gone and pair[1] in come):
+            lost, gained = gone.pop(was), come.pop(now)
+            first, second = olds.values(lost), news.values(gained)
+            if first and second and (change := _measured(gained, first, second)).differing:
+                merged |= {lost: None, gained: change}
+    return [*filter(None, (merged.get(one, one) for one in weights))]
+
+
+def _home(weight: WeightChange) -> Hashable:
+    return (weight.function, weight.name) if weight.key is None else weight.key
+
+
+class _Operands:
+    """The constants and variables that nodes compute with."""
+
+    def __init__(self, labelled: LabelledGraph, checkpoint: Checkpoint) -> None:
+        self.labelled, self.index = labelled, checkpoint.index
+        self.keys = {
+            item.state.name: item.tensors[0].key.decode(errors="surrogateescape")
+            for item in restore_work(labelled.meta)[0]
+        }
+
+    def of(self, vertex: int) -> Iterator[Hashable]:
+        """For each input, the home that it has if it is a weight."""
+        node = self.labelled.vertices[vertex].node
+        if node is None or has(node.op, Trait.COPY | Trait.READS_VARIABLE | Trait.ASSIGNS):
+            return
+        graph = self._graph(self.labelled.function_of(vertex))
+        for ref in map(graph.copied_from, node.inputs):
+            source = graph.nodes.get(ref.node)
+            if source and source.op == "ReadVariableOp" and source.inputs:
+                ref = graph.copied_from(source.inputs[0])
+            yield (None if graph.name else self.keys.get(ref.node)) or (graph.name, ref.node)
+
+    def values(self, weight: WeightChange) -> _Values | None:
+        if weight.key is not None:
+            return _stored(self.index, weight.key)
+        tensor = constant_tensor(self._graph(weight.function).nodes[weight.name])
+        return None if tensor is None else _constant(tensor)
+
+    def _graph(self, function: str) -> Graph:
+        return self.labelled.meta.functions[function] if function else self.labelled.meta.graph
+
+
+def _constant(tensor: Message) -> _Values:
+    return _Values(tensor.dtype, tensor_shape(tensor), constant_elements(tensor))
 
 
 def _changed_files(before: Model, after: Model) -> Iterator[WeightChange]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphpass.analysis.flow import Frame, FrameTensor, Use, walk
+from graphpass.analysis.restoring import Restored
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import PassContext
-from graphpass.edit.saver import Restored
 from graphpass.edit.storing import Flat
 from graphpass.edit.weights import checkpoint_of, stored_value
 from graphpass.io.tensor_data import Array

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from graphpass.analysis.restoring import Restored
 from graphpass.analysis.startup import has_init_op
 from graphpass.edit import objects
 from graphpass.edit.context import location
 from graphpass.edit.metagraph_def import with_records
-from graphpass.edit.saver import Restored, restored, with_saver
+from graphpass.edit.saver import restored, with_saver
 from graphpass.edit.signature_functions import needed_nodes, outlined
 from graphpass.io.checkpoint import read_index
 from graphpass.io.checkpoint_objects import read_objects

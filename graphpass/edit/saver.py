@@ -1,40 +1,16 @@
-"""What a MetaGraph's restore op puts where, and a new saver for a part of that."""
+"""A MetaGraph's saver as far as a pass can follow it, and a new one for a part of its state."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from graphpass.analysis.restoring import TABLE_IMPORTS, Restored, restore_work
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import location
-from graphpass.ir import Graph, MetaGraph, Node, Ref
+from graphpass.ir import Graph, MetaGraph, Ref
 from graphpass.ir.edit import Builder, Names
-from graphpass.ir.inline import inline_calls
-from graphpass.ir.tensors import constant_values
 from graphpass.messages.errors import NotApplicableError
-from graphpass.ops import Trait, has
-from graphpass.ops.effects import is_removable
 from graphpass.schema import dtypes
 from graphpass.schema.families import VARIABLE_OPS
-
-_IMPORTS = {"LookupTableImport": "LookupTableExport", "LookupTableImportV2": "LookupTableExportV2"}
-# Unlike other tables these have inputs: the keys that mark a free slot.
-DENSE_TABLES = ("MutableDenseHashTable", "MutableDenseHashTableV2")
-
-
-class Stored(NamedTuple):
-    """A tensor of the checkpoint. `part` is a slice such as "10 4 0,5:-", or empty for all."""
-
-    key: bytes
-    part: bytes
-    dtype: int
-
-
-class Restored(NamedTuple):
-    """A variable with its value, or a table with its keys and values. `op` puts them there."""
-
-    state: Node
-    op: str
-    tensors: tuple[Stored, ...]
 
 
 def restored(meta: MetaGraph) -> list[Restored]:
@@ -47,28 +23,8 @@ def restored(meta: MetaGraph) -> list[Restored]:
 
 def restore_steps(meta: MetaGraph) -> tuple[list[Restored], list[str]]:
     """What the restore op copies from the checkpoint, and the location of all else that it does."""
-    running = meta.graph.upstream(meta.restore_nodes)
-    graph = inline_calls(
-        meta, meta.graph, lambda call: call.name in running, meta.restore_nodes
-    ).graph
-    running = graph.upstream(meta.restore_nodes)
-    found, others = [], []
-    lists: dict[str, tuple[bytes, ...] | None] = {}
-    for node in (node for name, node in graph.nodes.items() if name in running):
-        if has(node.op, Trait.ASSIGNS) or node.op in _IMPORTS:
-            state = meta.graph.nodes.get(graph.copied_from(node.inputs[0]).node)
-            tensors = [_stored(graph, graph.copied_from(ref), lists) for ref in node.inputs[1:]]
-            if state and _is_state(state, node) and None not in tensors:
-                found.append(Restored(state, node.op, tuple(filter(None, tensors))))
-                continue
-        elif (
-            is_removable(node)
-            or not node.inputs
-            or node.op in ("RestoreV2", "PlaceholderWithDefault", *DENSE_TABLES)
-        ):
-            continue
-        others.append(location(graph, node))
-    return found, others
+    found, others = restore_work(meta)
+    return found, [location(meta.graph, node) for node in others]
 
 
 def stored_variable_keys(items: Iterable[Restored]) -> dict[tuple[str, str], str]:
@@ -77,26 +33,6 @@ def stored_variable_keys(items: Iterable[Restored]) -> dict[tuple[str, str], str
     return {
         resource_name(v.state): v.tensors[0].key.decode(errors="surrogateescape") for v in variables
     }
-
-
-def _is_state(state: Node, write: Node) -> bool:
-    if write.op in _IMPORTS:
-        return not state.inputs or state.op in DENSE_TABLES
-    return state.op in VARIABLE_OPS
-
-
-def _stored(graph: Graph, ref: Ref, lists: dict[str, tuple[bytes, ...] | None]) -> Stored | None:
-    node = graph.nodes[ref.node]
-    if node.op != "RestoreV2":
-        return None
-    types, texts = node.output_dtypes(), []
-    for name in (graph.copied_from(given).node for given in node.inputs[1:]):
-        if name not in lists:
-            lists[name] = constant_values(graph.nodes[name], len(types))
-        if (values := lists[name]) is None or len(values) != len(types):
-            return None
-        texts.append(values[ref.port])
-    return Stored(texts[0], texts[1], types[ref.port])
 
 
 def add_restoring(builder: Builder, item: Restored, values: Sequence[Ref]) -> str:
@@ -131,7 +67,7 @@ def with_saver(graph: Graph, filename: Ref, items: Sequence[Restored]) -> tuple[
 
 def _current(builder: Builder, item: Restored) -> list[Ref]:
     state, types = Ref(item.state.name), [tensor.dtype for tensor in item.tensors]
-    if item.op in _IMPORTS:
-        export = builder.add(_IMPORTS[item.op], state, Tkeys=types[0], Tvalues=types[1])
+    if item.op in TABLE_IMPORTS:
+        export = builder.add(TABLE_IMPORTS[item.op], state, Tkeys=types[0], Tvalues=types[1])
         return [export, Ref(export.node, 1)]
     return [state if item.op == "Assign" else builder.add("ReadVariableOp", state, dtype=types[0])]

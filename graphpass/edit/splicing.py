@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from graphpass.analysis import startup
+from graphpass.analysis.restoring import Restored, Stored
 from graphpass.analysis.variables import read_only_variables, resource_name
 from graphpass.edit.new_state import variable_key
-from graphpass.edit.saver import Restored, Stored, restored
+from graphpass.edit.saver import restored
 from graphpass.edit.weights import checkpoint_of, stored_value
 from graphpass.io.new_files import NewTensor
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref, Signature, make_node

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from graphpass.analysis.restoring import Restored
 from graphpass.analysis.variables import read_only_variables, resource_name
 from graphpass.edit.context import PassContext
 from graphpass.edit.inlining import flattened, inlinable
 from graphpass.edit.metagraph_def import with_records
-from graphpass.edit.saver import Restored, restored, with_saver
+from graphpass.edit.saver import restored, with_saver
 from graphpass.edit.trimming import Saver, require_entry, trimmed
 from graphpass.io.new_files import NewTensor, with_new_files
 from graphpass.ir import Graph, MetaGraph, Model, Node, Ref

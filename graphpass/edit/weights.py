@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable
 
+from graphpass.analysis.restoring import Restored, Stored
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import context_of
-from graphpass.edit.saver import Restored, Stored, restored
+from graphpass.edit.saver import restored
 from graphpass.edit.views import GraphView, Node
 from graphpass.io.checkpoint import CheckpointIndex, read_index
 from graphpass.io.read import checkpoint_files

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from graphpass.analysis.restoring import Stored
 from graphpass.analysis.variables import resource_name
 from graphpass.analysis.write_backs import without_write_backs
 from graphpass.edit.context import PassContext
 from graphpass.edit.kept_objects import NO_OBJECTS
 from graphpass.edit.objects import has_objects
-from graphpass.edit.saver import Stored
 from graphpass.edit.storing import Flat, flat_of, restoring
 from graphpass.edit.weights import checkpoint_of, stored_bytes, stored_value, stored_variables
 from graphpass.io.tensor_data import storage_dtype

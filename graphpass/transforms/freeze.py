@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from graphpass import edit
+from graphpass.analysis.restoring import DENSE_TABLES, Restored, Stored
 from graphpass.analysis.variables import read_only_variables, resource_name
 from graphpass.analysis.write_backs import without_write_backs
 from graphpass.devices.clusters import uses_tpu
@@ -11,7 +12,7 @@ from graphpass.edit.context import PassContext, captured_constants, location
 from graphpass.edit.inlining import flattened, inlinable
 from graphpass.edit.metagraph_def import with_metagraph_def
 from graphpass.edit.objects import has_objects
-from graphpass.edit.saver import DENSE_TABLES, Restored, Stored, add_restoring, restored
+from graphpass.edit.saver import add_restoring, restored
 from graphpass.edit.trimming import require_entry, trimmed
 from graphpass.edit.weights import checkpoint_of, stored_bytes, stored_value, stored_variables
 from graphpass.io.checkpoint import CheckpointIndex

@@ -6,11 +6,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 
+from graphpass.analysis.restoring import Restored, Stored
 from graphpass.edit.context import PassContext
 from graphpass.edit.kept_objects import NO_OBJECTS
 from graphpass.edit.narrowing import Weight, narrowable
 from graphpass.edit.objects import has_objects
-from graphpass.edit.saver import Restored, Stored, add_restoring
+from graphpass.edit.saver import add_restoring
 from graphpass.edit.storing import flat_of, restoring
 from graphpass.io.new_files import NewTensor
 from graphpass.ir import Graph, Ref

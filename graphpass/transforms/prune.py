@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from graphpass import edit
+from graphpass.analysis.restoring import Restored
 from graphpass.analysis.selection import housekeeping
 from graphpass.analysis.variables import resource_name
 from graphpass.edit.context import PassContext, captured_constants
 from graphpass.edit.editor import edited_graph, editor_of
 from graphpass.edit.kept_objects import NO_OBJECTS, methods_of, own_functions
 from graphpass.edit.objects import functions_of, has_objects
-from graphpass.edit.saver import Restored, restored, with_saver
+from graphpass.edit.saver import restored, with_saver
 from graphpass.edit.trimming import (
     Saver,
     named_in,

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.restoring import Restored, Stored
 from graphpass.edit.context import PassContext, context_of, location
 from graphpass.edit.kept_objects import NO_OBJECTS
 from graphpass.edit.objects import has_objects
-from graphpass.edit.saver import Restored, Stored
 from graphpass.edit.storing import flat_of, restoring
 from graphpass.io.new_files import NewTensor
 from graphpass.io.tensor_data import constant_elements

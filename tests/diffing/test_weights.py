@@ -103,3 +103,20 @@ def test_a_new_bfloat16_constant_is_rounded_as_tensorflow_rounds(tf):
     values = [0.1, 1.005, -3.3, 259.0]
     wanted = tf.cast(tf.cast(values, tf.bfloat16), tf.float32).numpy().tolist()
     assert list(constant_values(make_constant("c", dtypes.BFLOAT16, values, (4,)))) == wanted
+
+
+@pytest.mark.parametrize("passes", [["fold-weights"], ["freeze", "fold-batch-norms"]])
+def test_a_fold_changes_the_weight_of_each_layer(tf, tmp_path, passes):
+    layers = [tf.keras.Input((4, 4, 16))]
+    for _ in range(6):
+        layers += [tf.keras.layers.Conv2D(16, 3, padding="same")]
+        layers += [tf.keras.layers.BatchNormalization(epsilon=3.0), tf.keras.layers.ReLU()]
+    tf.keras.Sequential(layers).export(tmp_path / "plain", verbose=False)
+    graphpass.transform(tmp_path / "plain", passes=passes, output=tmp_path / "folded", verify=False)
+    diff = graphpass.diff(tmp_path / "plain", tmp_path / "folded")
+    changed = [weight for weight in diff.weights if weight.before and weight.after]
+    # Each kernel was divided by the root of 1 + epsilon.
+    assert [(w.before, w.relative) for w in changed] == [
+        ("float32[3, 3, 16, 16]", pytest.approx(0.5))
+    ] * 6
+    assert not [c for c in diff.changes if c.kind == "added" and "convolution" in c.place.name]
