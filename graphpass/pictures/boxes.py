@@ -124,6 +124,9 @@ class Boxes:
         lines = [label] if label == op else [label, op]
         if item.role == "output":
             lines = [item.key or label, "output" if op == "Identity" else f"output: {op}"]
+        cluster, step, *_ = (*label.split("/"), "")
+        if item.opens and cluster in self._clusters and step in _PURPOSES:
+            lines[0] = _PURPOSES[step]
         # A rewrite redraws the edges around what it inserts, which is not worth a colour.
         rewired = all(detail.field.startswith(("input ", "control ")) for detail in item.details)
         gained = (link.source for link in item.links if link.status == "added")

@@ -63,6 +63,7 @@ def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
     for change, aside in zip(diff.changes, side_effects(diff), strict=True):
         if aside and change.subject == "node":
             scene.items[found[change_key(change)]].minor = True
+    _weigh_as_planned(scene)
     if diff.weights and alignments:
         mark_weights(scene, diff.weights, alignments[0].before.meta, alignments[0].after.meta)
     scene.changes = Counter({kind: count for kind, count in diff.counts.items() if kind != "same"})
@@ -72,6 +73,14 @@ def diff_scene(diff: Diff) -> tuple[Scene, Mapping[tuple[object, ...], int]]:
 
 def change_key(change: Change) -> tuple[tuple[str, ...], Place | None, Place | None]:
     return change.tags, change.before, change.after
+
+
+def _weigh_as_planned(scene: Scene) -> None:
+    """What a conversion adds on the host is no part of the model's work, as in its plan."""
+    if any(sheet.cluster and sheet.status == "added" for sheet in scene.sheets):
+        for item in scene.items:
+            if item.status == "added" and not scene.sheets[item.sheet].cluster:
+                scene.total_work, item.work = scene.total_work - item.work, 0
 
 
 def _mark(scene: Scene, index: int, change: Change) -> None:

@@ -436,3 +436,11 @@ def test_tf1_loops_nest_and_their_switches_do_no_work(visit, tf, tmp_path):
     )
     assert "MatMul" in busy
     assert not {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"} & set(busy)
+
+
+def test_the_diff_of_a_conversion_has_the_plan_s_share_and_plain_words(visit, sentiment, tmp_path):
+    graphpass.convert(sentiment, output=tmp_path / "tpu", verify=False)
+    graphpass.diff(sentiment, tmp_path / "tpu", output=tmp_path / "diff.html")
+    page = visit(tmp_path / "diff.html")
+    assert ">99.9% of the work" in page.text_content(".box.cluster")
+    assert any("keeps copies of the weights right" in box for box in texts(page, ".box"))
