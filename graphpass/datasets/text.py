@@ -41,9 +41,10 @@ def text_batches(path: Path, wanted: Wanted) -> Iterator[Batch]:
     key, one = wanted.only("lines of text")
     if one.dtype != "string" or one.features or one.decodes:
         kind = "tf.Examples" if one.features else "files" if one.decodes else one.dtype
+        form = "a folder of pictures, JSON Lines" if one.decodes else "CSV, JSON Lines"
         raise MisfitError(
             f"holds lines of text, and {printable(key)} takes {kind}; give what the model takes, "
-            "as CSV, JSON Lines or .npz"
+            f"as {form} or .npz"
         )
     lines = enumerate(lines_of(path), 1)
     rows = (Row(f"line {n}", {key: line.rstrip("\n")}) for n, line in lines if line.strip())

@@ -50,8 +50,9 @@ def key_in(ports: Mapping[str, Tensor], name: str) -> str | None:
 
 
 def with_key(faces: Sequence[Interface], side: Side, name: str) -> list[tuple[Interface, str]]:
-    """Each signature that has this input or output, with its key."""
-    found = [(face, key) for face in faces if (key := key_in(side(face), name)) is not None]
+    """Each signature that has this input or output, with its key. Keys go before tensors' names."""
+    found = [(face, name) for face in faces if name in side(face)]
+    found = found or [(f, key) for f in faces if (key := key_in(side(f), name)) is not None]
     if not found:
         known = (key for face in faces for key in side(face))
         kind = side.__name__.removesuffix("s")
@@ -67,7 +68,8 @@ def with_sole(
         return with_key(faces, side, name)
     found = [(face, [key for key, one in side(face).items() if fits(one)]) for face in faces]
     if all(not keys for _, keys in found) or any(keys[1:] for _, keys in found):
-        kind, known = side.__name__.removesuffix("s"), (k for face in faces for k in side(face))
+        kind, known = side.__name__.removesuffix("s"), [key for _, keys in found for key in keys]
+        known = known or [key for face in faces for key in side(face)]
         raise OptionError(f"say which {kind} it is, with {kind}=KEY; {choices('', known)}")
     return [(face, keys[0]) for face, keys in found if keys]
 

@@ -87,7 +87,7 @@ def _options(name: str, text: str, function: Callable[..., Any]) -> dict[str, st
         if option is None or key in found:
             raise OptionError(
                 f"the options of {printable(name)} cannot be read at `{printable(text[at:])}`; "
-                "write each once, as key=value, with commas between"
+                "write each once, as key=value, with commas between, and odd keys in quotes"
             )
         found[key], at = option["value"], option.end()
     return found

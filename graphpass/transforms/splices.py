@@ -18,7 +18,7 @@ from graphpass.messages.wording import listed, printable
 from graphpass.runtime import ChildError
 from graphpass.runtime.functions import Spec, Tracing, traced
 from graphpass.schema import dtypes
-from graphpass.transforms.choosing import Side, chosen, scope_text
+from graphpass.transforms.choosing import Side, chosen, outputs, scope_text
 from graphpass.transforms.outcome import Outcome
 
 _SPEC = re.compile(r"(\w+)(?:\[([^\]]*)\])?")
@@ -72,20 +72,35 @@ def spliced(
     stated = {key: _spec(key, text) for key, text in types.items()}
     faces, models, keys = chosen(context, signature), dict[str, Model](), dict[Interface, str]()
     misses: list[GraphpassError] = []
-    for face in faces:
+
+    def guest(face: Interface) -> tuple[Model, list[str], list[str]]:
         known = {key: (one.dtype, one.shape) for key, one in (face.inputs | side(face)).items()}
         sole = known[next(iter(side(face)))] if len(side(face)) == 1 else None
         tracing = Tracing(function, stated, known, sole)
+        if (source := model or repr(tracing)) not in models:
+            models[source] = _read(model) if model else function_model(context, tracing)
+        meta, theirs = main_signature(models[source], model_signature or None)
+        takes, gives = ([*guest_ports(meta, i, theirs)] for i in (theirs.inputs, theirs.outputs))
+        return models[source], takes, gives
+
+    guests = {}
+    for face in faces:
         try:
-            if (source := model or repr(tracing)) not in models:
-                models[source] = _read(model) if model else function_model(context, tracing)
-            meta, theirs = main_signature(models[source], model_signature or None)
-            takes, gives = (
-                [*guest_ports(meta, i, theirs)] for i in (theirs.inputs, theirs.outputs)
-            )
-            if not (found := [*join(face, models[source], takes, gives)]):
+            guests[face] = guest(face)
+        except GraphpassError as error:
+            misses.append(error)
+    # Where one signature has the key, another's only tensor is not what was meant.
+    by_key = {
+        face
+        for face, (_, takes, gives) in guests.items()
+        if side(face).keys() & (takes if side is outputs else gives)
+    }
+    for face, (other, takes, gives) in guests.items():
+        try:
+            may_join = face in by_key or not by_key or context.is_narrowed
+            if not (found := [*join(face, other, takes, gives)] if may_join else []):
                 raise NotApplicableError(
-                    f"{models[source].label} takes {listed(takes)} and gives {listed(gives)}, "
+                    f"{other.label} takes {listed(takes)} and gives {listed(gives)}, "
                     f"which joins none of the {side.__name__} {listed(side(face))}; put "
                     f"`-p rename-{side.__name__}` first"
                 )

@@ -567,3 +567,37 @@ def test_a_tfx_model_takes_raw_inputs(tf, out):
         keys = graphpass.inspect(out).metagraphs[0].signatures[0].inputs
         feed = {key: [row[key].float_list.value for row in rows] for key in keys}
         assert_same(new("serving_default", **feed), old("serving_default", examples=records))
+
+
+def test_a_splice_leaves_the_signatures_that_lack_a_key_which_another_has(tf, tmp_path, out):
+    spec = tf.TensorSpec([None], name="x")
+    path = save_module(
+        tf,
+        tmp_path / "m",
+        [],
+        scored=(lambda x: {"score": x + 1}, spec),
+        counted=(lambda x: {"count": x + 2}, spec),
+    )
+    twice = lambda score: {"twice": score * 2}, tf.TensorSpec([None], name="score")
+    guest = save_module(tf, tmp_path / "guest", [], serving_default=twice)
+    edited(path, out, f"append(model={guest})")
+    assert answer(tf, out, "scored", x=np.float32([1])) == {"twice": 4}
+    assert answer(tf, out, "counted", x=np.float32([1])) == {"count": 3}
+    edited(path, tmp_path / "asked", f"append(model={guest}, signature=counted)")
+    assert answer(tf, tmp_path / "asked", "counted", x=np.float32([1])) == {"twice": 6}
+
+
+def test_a_key_goes_before_a_tensor_of_that_name(tf, tmp_path, out):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None], "x")
+        signatures = {
+            name: v1.saved_model.predict_signature_def({key: x}, {"y": x + 1})
+            for name, key in (("first", "x"), ("second", "size"))
+        }
+        builder = v1.saved_model.Builder(str(tmp_path / "m"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    edited(tmp_path / "m", out, "rename-inputs(x=a)")
+    assert answer(tf, out, "first", a=np.float32([1])) == {"y": 2}
+    assert answer(tf, out, "second", size=np.float32([1])) == {"y": 2}
