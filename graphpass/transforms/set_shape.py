@@ -1,14 +1,26 @@
 """The `set-shape` pass."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphpass import edit
-from graphpass.analysis.shapes import Dims, Fact, divide, equal, infer_shapes, product, symbol
+from graphpass.analysis.control_flow import inside_control_flow
+from graphpass.analysis.shapes import (
+    Dims,
+    Fact,
+    Shapes,
+    divide,
+    equal,
+    infer_shapes,
+    product,
+    symbol,
+)
+from graphpass.auditing.requirements import unmet_by
 from graphpass.edit import Interface
 from graphpass.edit.context import PassContext
 from graphpass.edit.interface import flat_view
 from graphpass.edit.views import ref_of
+from graphpass.ir import Node
 from graphpass.ir.attrs import Shape, admits
 from graphpass.messages.errors import NotApplicableError, OptionError
 from graphpass.messages.wording import listed, printable, shape_text
@@ -62,35 +74,23 @@ def _resize(face: Interface, shapes: Mapping[str, Shape]) -> None:
                 "`-p open-batch` first"
             )
         open_rows(face, rows, batch)
+    else:
+        _require_taken(face, shapes)
     for key, shape in shapes.items():
         face.set_shape(key, shape)
 
 
 def _require_free_sizes(face: Interface, shapes: Mapping[str, Shape]) -> None:
     """A reshape to built-in sizes would fail, or, far worse, make other rows of the same data."""
-    view = flat_view(face)
-
-    def facts(given: Mapping[str, Shape]) -> Any:
-        stated = {key: given.get(key, tensor.shape) for key, tensor in face.inputs.items()}
-        known = {
-            ref_of(face.inputs[key]): Fact(_symbolic(key, shape))
-            for key, shape in stated.items()
-            if shape is not None
-        }
-        return infer_shapes(view.context.meta, view.graph, known, recorded=False)
-
-    before, after = facts({}), facts(shapes)
+    before, after = _facts(face, {}), _facts(face, shapes)
     for node in (node for node in face.nodes if node.op in ("Reshape", "EnsureShape")):
-        data, result = ref_of(node.inputs[0]), ref_of(node.outputs[0])
+        data, sizes, result = map(ref_of, (node.inputs[0], node.inputs[-1], node.outputs[0]))
         was, now, gave = before[data].shape, after[data].shape, before[result].shape
         if was == now or was is None or gave is None:
             continue
-        told = (
-            node.attr("shape") if node.op == "EnsureShape" else after[ref_of(node.inputs[1])].value
-        )
         if node.op == "EnsureShape":
-            fits = admits(told, after[data].sizes)
-        elif told is None or told != before[ref_of(node.inputs[1])].value:
+            fits = admits(node.attr("shape"), after[data].sizes)
+        elif (told := after[sizes].value) is None or told != before[sizes].value:
             continue
         else:
             fits = now is not None and -1 in told and _takes_change(was, now, gave, told.index(-1))
@@ -100,6 +100,39 @@ def _require_free_sizes(face: Interface, shapes: Mapping[str, Shape]) -> None:
                 f"would get {shape_text(after[data].sizes)}; cut before it with `-p expose` and "
                 "`-p prune --outputs KEY`"
             )
+
+
+def _require_taken(face: Interface, shapes: Mapping[str, Shape]) -> None:
+    """A node in a branch is left to the audit, as the branch may be for other sizes."""
+    before, after, graph = _facts(face, {}), _facts(face, shapes), flat_view(face).graph
+    inside = inside_control_flow(graph)
+    for view in (view for view in face.nodes if view.name not in inside):
+        node = graph.nodes[view.name]
+        for fault in _faults(node, after):
+            if not any(_faults(node, before)):
+                raise NotApplicableError(
+                    f"at those sizes, {view.location} {fault}; give sizes that it takes, or cut "
+                    "before it with `-p expose` and `-p prune --outputs KEY`"
+                )
+
+
+def _faults(node: Node, known: Shapes) -> Iterator[str]:
+    for found in unmet_by(node, known):
+        if isinstance(found, str):
+            yield found
+        elif isinstance(found.first, int) and isinstance(found.second, int):
+            yield f"needs equal {found.what}, and gets {found.first} and {found.second}"
+
+
+def _facts(face: Interface, given: Mapping[str, Shape]) -> Shapes:
+    view = flat_view(face)
+    stated = {key: given.get(key, tensor.shape) for key, tensor in face.inputs.items()}
+    known = {
+        ref_of(face.inputs[key]): Fact(_symbolic(key, shape))
+        for key, shape in stated.items()
+        if shape is not None
+    }
+    return infer_shapes(view.context.meta, view.graph, known, recorded=False)
 
 
 def _symbolic(key: str, shape: tuple[int | None, ...]) -> Dims:
