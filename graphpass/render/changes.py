@@ -75,8 +75,13 @@ def weight_line(weight: WeightChange) -> str:
 
 
 def largest_first(weights: Iterable[WeightChange]) -> list[WeightChange]:
-    """Those that cannot be measured lead."""
-    return sorted(weights, key=lambda w: -w.relative if w.relative and w.relative > 0 else -1e300)
+    """Changes that cannot be measured lead, and weights that only came or went are last."""
+
+    def rank(one: WeightChange) -> tuple[bool, float]:
+        size = one.relative if one.relative and one.relative > 0 else 1e300
+        return not (one.before and one.after), -size
+
+    return sorted(weights, key=rank)
 
 
 def entries(diff: Diff) -> list[Entry]:

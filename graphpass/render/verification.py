@@ -65,8 +65,8 @@ def verdict_text(v: Verification) -> str:
         verdict += ", proved for all inputs"
     elif v.verdict in ("equal", "close", "weak") and v.feeds and not v.rows:
         verdict += f", tested on {counted(v.feeds, 'feed')}"
-    if v.rows:
-        verdict += f", compared on {counted(v.rows, 'row')} of your data"
+    if v.rows and not _has_new_parts(v):
+        verdict += f", compared on {_rows_text(v)}"
     return f"{verdict}, {loss_text(v.loss)}" if v.loss else verdict
 
 
@@ -76,18 +76,27 @@ def _edit_text(v: Verification) -> str:
     text = ", the core is " + (
         "proved unchanged for all inputs" if is_proved else f"tested on {feeds}"
     )
-    if any(one.new_parts or one.resized for one in v.relations):
-        text += f"; what is new was run on {feeds}" if v.feeds else "; what is new was not run"
+    if _has_new_parts(v):
+        data = _rows_text(v) if v.rows else feeds
+        text += f"; what is new was run on {data}" if v.feeds else "; what is new was not run"
     return text
+
+
+def _has_new_parts(v: Verification) -> bool:
+    """Nothing is there to compare those with."""
+    return any(one.new_parts or one.resized for one in v.relations)
+
+
+def _rows_text(v: Verification) -> str:
+    return f"{counted(v.rows, 'row')} of your data"
 
 
 def _relation_line(one: Relation) -> str:
     def ends(side: Mapping[str, str | None], joined: str) -> str:
-        kinds = (
-            (old, joined if new is None else f" as {new}" * (new != old))
-            for old, new in side.items()
-        )
-        return listed(old + how for old, how in kinds)
+        inner = [old for old, new in side.items() if new is None]
+        inner = [counted(len(inner), "tensor")] if inner[2:] else inner
+        kept = (old + f" as {new}" * (new != old) for old, new in side.items() if new is not None)
+        return listed([*kept, *(name + joined for name in inner)])
 
     subject = f"signature {one.signature}" if one.signature else "graph"
     source = f"{one.original or 'the graph'}'s " if one.original != one.signature else "the "

@@ -83,7 +83,8 @@ def with_tensor(faces: Sequence[Interface], name: str) -> list[tuple[Interface, 
         except UnknownTensorError as error:
             misses.append(error)
     if not found:
-        raise misses[0]
+        where = f"in {printable(faces[0].name)}, " if len(faces) == 1 and faces[0].name else ""
+        raise UnknownTensorError(f"{where}{misses[0]}")
     return found
 
 

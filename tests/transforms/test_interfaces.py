@@ -400,6 +400,13 @@ def test_a_reshape_that_would_make_other_rows_is_refused(tf, tmp_path):
     assert "flatten (Reshape) has the sizes [?, 16] built in" in message
 
 
+@each_form
+def test_sizes_that_a_node_does_not_take_are_refused_there(forms, form):
+    message = refused(forms / form, "set-shape(x=(None, 8, 8, 4))")
+    assert "at those sizes, node" in message
+    assert "gets 4 channels for a filter of depth 3" in message
+
+
 def test_signatures_that_share_a_tf1_loop_are_edited_apart(tf, tmp_path, out):
     v1 = tf.compat.v1
     with v1_graph(tf), v1.Session() as session:
@@ -483,6 +490,12 @@ def test_the_verdict_says_what_was_proved_and_what_was_run(forms, out):
     )
     assert "the core takes x from a new part, and gives y; new: image_bytes" in text
     assert {one.loader for one in found.comparisons} == {"v1", "v2"}
+
+
+def test_the_verdict_does_not_call_data_for_a_new_part_compared(forms):
+    found = graphpass.transform(forms / "tf1", passes="top-k(output=y, k=2)", feed={"x": X})
+    verdict = verification_text(found.verification).splitlines()[0]
+    assert verdict.endswith(f"what is new was run on {len(X)} rows of your data")
 
 
 def test_an_edit_that_changes_the_core_is_different(forms):
