@@ -1,5 +1,6 @@
 """`graphpass.load`, and how every command refuses a malformed model."""
 
+import contextlib
 import functools
 import importlib.util
 import logging
@@ -68,7 +69,10 @@ def load_pair(
         if not whole and is_keras_2(meta) and len(first.metagraphs) == 1:
             _log.info("%s is from Keras 2, so only its signatures are compared", first.label)
             first, source = public(without_objects(first)), public(without_objects(source))
-    second = loaded(source, given)
+    second = load(source, **opening(given))
+    # It may have other tags, or lack a tensor, which the comparison then reports.
+    with contextlib.suppress(OptionError):
+        second = loaded(second, given)
     return (second, first) if is_turned else (first, second)
 
 

@@ -146,7 +146,7 @@ def test_a_module_that_mixes_rows_is_neither_batched_nor_split(export, monkeypat
     # Nor does the proof take the planner's word for it.
     with monkeypatch.context() as patch:
         patch.setattr("graphpass.ops.stablehlo.follow._keeps_rows", lambda *_: True)
-        patch.setattr("graphpass.ops.stablehlo.follow._Run.refuse", lambda *_: None)
+        patch.setattr("graphpass.ops.stablehlo.follow._Follower.refuse", lambda *_: None)
         patch.setattr(
             "graphpass.ops.families.modules.follow",
             graphpass.ops.families.modules.follow.__wrapped__,
