@@ -321,15 +321,16 @@ class Alignment:
         that only one model has there is a difference of its own."""
         terms, sides = self.terms, (self._behind(seen, 0), self._behind(seen, 1))
         met = {term for pair in self._lost for term in pair[:2]}
-        for name, facts, own, other in (
-            ("BEFORE", self.before, *sides),
-            ("AFTER", self.after, *sides[::-1]),
+        for name, facts, opposite, own, other in (
+            ("BEFORE", self.before, self.after, *sides),
+            ("AFTER", self.after, self.before, *sides[::-1]),
         ):
             for term in (term for form, term in own.items() if form not in other):
                 place = facts.trace.place(term)
                 self._here = term, ((place, None) if facts is self.before else (None, place))
                 if terms[term].op in _DATA and not is_operand(terms, term):
-                    self._note("data", f"only {name} has these stored values")
+                    if term not in opposite.trace.steps:
+                        self._note("data", f"only {name} has these stored values")
                 elif term in terms.nodes and term not in met:
                     self._note("computation", f"only {name} has this op in this form")
 

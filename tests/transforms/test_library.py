@@ -70,7 +70,7 @@ def test_the_page_on_writing_a_pass_runs(tf, tmp_path, monkeypatch):
     exec(script, names := {})
     assert not names["result"].diff.equal
     assert "Relu6" in ops_of("fused_again")
-    exec(exposing.replace("dense/BiasAdd", "block1/MatMul"), names := {"edit": edit})
+    exec(exposing.replace("dense/BiasAdd", "block1/matmul"), names := {"edit": edit})
     edited = graphpass.transform("my_model", passes=[names["with_logits"]], prove_only=True)
     assert "logits" in graphpass.inspect(edited.model).metagraphs[0].signatures[0].outputs
 

@@ -92,14 +92,18 @@ def test_a_large_column_hides_nothing_under_bfloat16(tf):
 
     before = rows(tf, lambda x: x @ weights)
     assert verify(before, rows(tf, lambda x: narrow(x, [1, 1, 1, 1, 1, 0]))).verdict == "different"
-    assert verify(before, rows(tf, lambda x: narrow(x, 1))).verdict == "equal"
+    assert verify(before, rows(tf, lambda x: narrow(x, 1))).verdict == "close"
 
 
 def test_an_error_of_the_size_of_the_originals_rounding_is_no_difference(tf):
     offset = 300 * WEIGHTS.sum(0)
     before = rows(tf, lambda x: (x + 300) @ WEIGHTS - offset)
     result = verify(before, rows(tf, lambda x: x @ WEIGHTS))
-    assert result.verdict == "equal"
+    # No claim explains where the offset went, so the answers agree but that shows little.
+    assert (result.verdict, "only BEFORE has these stored values" in result.reason) == (
+        "weak",
+        True,
+    )
     assert "BEFORE's own rounding" in result.warnings[0]
     assert verify(before, rows(tf, lambda x: x @ WEIGHTS + 0.01)).verdict == "different"
 
