@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import graphpass
+from graphpass import edit
 from graphpass.cli import group
 from graphpass.ir import make_node
 from graphpass.ir.marks import NOINLINE
@@ -38,6 +39,16 @@ def with_nodes(model, change):
 
 def unshielded(function):
     return replace(function, attrs={NOINLINE: function.attrs[NOINLINE]})
+
+
+def without_readers(model):
+    """Drop the node that reads every replica's result, so that each user reads the call."""
+    (reader,) = edit.find(model, "IdentityN", name="*/results")
+    (editor,) = (one for one in edit.editors(model) if one.function == reader.function)
+    for old, new in zip(reader.outputs, reader.inputs, strict=True):
+        editor.redirect(old, new)
+    editor.remove(reader)
+    return edit.apply(model, [editor])
 
 
 def command(*words):
@@ -110,7 +121,8 @@ def test_a_variable_that_two_clusters_split_in_two_ways_fails(built):
 def test_what_the_runtime_refuses_exits_1_and_the_audit_foresees_it(
     builder, options, spoil, cause, rule, built, tmp_path
 ):
-    path = with_cluster(converted(built(builder), **options), spoil).save(tmp_path / "model")
+    model = with_cluster(converted(built(builder), **options), spoil)
+    path = without_readers(model).save(tmp_path / "model")
     done = command(path, "--format", "json")
     report = json.loads(done.stdout)
     assert (done.exit_code, report["verdict"]) == (1, "failed")
@@ -259,7 +271,7 @@ def test_rounding_that_the_original_amplifies_is_no_difference_and_hides_none(tf
         converted(original, cores_per_replica=4, shard="Variable:0"), feed=feed
     )
     assert result.verdict == "equal"
-    assert "amplifies rounding" in str(result.warnings), result
+    assert "is of the size of the rounding" in str(result.warnings), result
     off = converted(saved("off", 1.002))
     assert graphpass.rehearse(off, against=original, feed=feed).verdict == "different"
 
