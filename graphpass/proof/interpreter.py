@@ -9,7 +9,7 @@ from graphpass.analysis.gradient_sums import keeping_axes
 from graphpass.analysis.write_backs import is_write_back
 from graphpass.devices.clusters import OUTSIDE_ATTR, cluster_of
 from graphpass.ir import Graph, Node, Ref
-from graphpass.ir.marks import KEEP, MUST_COMPILE, ROUTES_ATTR, must_compile
+from graphpass.ir.marks import KEEP, MUST_COMPILE, NOINLINE, ROUTES_ATTR, must_compile
 from graphpass.ops import Trait, has
 from graphpass.ops.calls import branch_taken, branches, functions_needed
 from graphpass.ops.stablehlo.call import passed_on, platforms
@@ -60,6 +60,7 @@ class Frame(NamedTuple):
     is_compiled: bool = False
     depth: int = 0
     in_session: bool = False
+    is_inlined: bool = True
 
 
 class Outcome(NamedTuple):
@@ -128,6 +129,8 @@ class Interpreter:
                 if MEMBERS_ATTR in node.attrs and not sure.issuperset(node.attr(MEMBERS_ATTR)):
                     raise UndecidedError("a collective waits for a device that never joins it")
                 if MEMBERS_ATTR in node.attrs:
+                    if not frame.is_inlined:
+                        raise UndecidedError("a collective may hang in a call that is not inlined")
                     if node in self._collectives:
                         raise UndecidedError("one request runs a collective twice under one key")
                     self._collectives.add(node)
@@ -178,6 +181,7 @@ class Interpreter:
             return Outcome(known, FREE)
         is_first = not any(step.operands for step in self.trace.steps.values())
         frame = frame._replace(graph=function, is_compiled=compiled, depth=frame.depth + 1)
+        frame = frame._replace(is_inlined=frame.is_inlined and NOINLINE not in function.attrs)
         count = len(frame.effects.noted)
         fed = {Ref(a): Traced(t, frame.context) for a, t in zip(function.args, inputs, strict=True)}
         fetched = [result.ref for result in function.results]
@@ -227,6 +231,7 @@ class Interpreter:
                 context=context,
                 device=node.device or frame.device,
                 is_compiled=bool(is_compiled) or must_compile(node),
+                is_inlined=frame.is_inlined and NOINLINE not in node.attrs,
             )
             count, outcome = len(frame.effects.noted), self._functional(inner, node, inputs)
             is_stateless = op in _STATELESS or (

@@ -1,11 +1,13 @@
 """Pairs that differ in a way that value numbering alone would miss."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
 
 import graphpass
+from graphpass.ir.attrs import encode_attr
 from tests.proof.proving import proof_of
 from tests.stock import save_module, session_of, v1_graph, weights
 
@@ -296,3 +298,15 @@ def test_a_batcher_with_a_setting_that_is_refused_or_unknown(tf, key, value):
         key
     ].i = value
     assert proof(before, after).status == "not-proved"
+
+
+def test_collectives_in_a_function_that_is_not_inlined_are_not_proved(tf, tmp_path):
+    w, spec = tf.Variable(weights(2, 4)), tf.TensorSpec([None, 2], name="x")
+    before = save_module(tf, tmp_path / "model", [w], serve=(lambda x: {"y": x @ w}, spec))
+    options = {"target": "cpu", "replicas": 2, "collectives": True}
+    after = graphpass.convert(before, prove_only=True, **options).model
+    meta = after.metagraphs[0]
+    (holder,) = (f for f in meta.functions.values() if "CollectiveGatherV2" in f.ops)
+    closed = dataclasses.replace(holder, attrs={"_noinline": encode_attr(True)})
+    proof = proof_of(before, after.with_metagraph(meta, meta.with_graphs([closed])))
+    assert "may hang" in proof.differences[0].detail
