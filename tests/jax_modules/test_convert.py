@@ -9,6 +9,7 @@ import pytest
 from jax.experimental import jax2tf
 
 import graphpass
+from graphpass.ops.stablehlo.follow import follow
 from tests.conftest import ROOT
 from tests.stock import assert_same, host_reasons, placed_ops, save_module, v1_loaded, weights
 
@@ -147,10 +148,7 @@ def test_a_module_that_mixes_rows_is_neither_batched_nor_split(export, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr("graphpass.ops.stablehlo.follow._keeps_rows", lambda *_: True)
         patch.setattr("graphpass.ops.stablehlo.follow._Follower.refuse", lambda *_: None)
-        patch.setattr(
-            "graphpass.ops.families.modules.follow",
-            graphpass.ops.families.modules.follow.__wrapped__,
-        )
+        patch.setattr("graphpass.ops.stablehlo.follow.follow", follow.__wrapped__)
         broken = graphpass.convert(path, replicas=2, verify=False).model
     assert graphpass.verify(path, broken, prove_only=True).proof.status != "proved"
 
