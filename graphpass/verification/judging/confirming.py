@@ -7,7 +7,7 @@ from functools import partial
 from graphpass.runtime import ChildError, Loader
 from graphpass.support.background import started
 from graphpass.verification.feeds.ports import Feed
-from graphpass.verification.judging.answers import gaps, replay
+from graphpass.verification.judging.answers import Answers, answered, gaps, replay
 from graphpass.verification.judging.rounds import (
     Round,
     Trials,
@@ -40,13 +40,19 @@ def run_proved_rounds(
     def requests() -> Iterator[Trial]:
         yield from expected.result()
 
-    answers = {
-        loader: started(
-            partial(replay, after, loader, requests(), options.timeout),
-            now=overlaps,
-        )
-        for loader in loaders
-    }
+    def compared(loader: Loader, old: dict[Trial, Feed], new: Answers) -> Round:
+        return concluded(Round(loader), before, old, new, gaps(old, new, options.tolerance))
+
+    def confirmed(loader: Loader) -> Round:
+        new, old = replay(after, loader, requests(), options.timeout), expected.result()
+        one = compared(loader, old, new)
+        if one.mismatch is None or loader == "v1":
+            return one
+        # Each loader fuses ops in its own way, so BEFORE may round otherwise under this one too.
+        own = answered(replay(before, loader, old, options.timeout))
+        return compared(loader, own, new) if own.keys() == old.keys() else one
+
+    rounds_of = {loader: started(partial(confirmed, loader), now=overlaps) for loader in loaders}
     old: dict[Trial, Feed] = {}
     try:
         with loaded(before, "v1", options.timeout) as model:
@@ -58,8 +64,7 @@ def run_proved_rounds(
         trials.found.set()
     rounds = []
     for loader in loaders:
-        new = answers[loader]() if old else {}
-        one = concluded(Round(loader), before, old, new, gaps(old, new, options.tolerance))
+        one = rounds_of[loader]() if old else compared(loader, {}, {})
         if one.mismatch is None and not first.skipped:
             rounds.append(one)
         elif loader == "v1":
