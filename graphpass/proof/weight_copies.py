@@ -10,7 +10,7 @@ from graphpass.ir import Graph, Node
 from graphpass.ir.attrs import admits
 from graphpass.ir.walks import reachable
 from graphpass.proof.batching import OF_A_REQUEST
-from graphpass.proof.patterns import all_equal, integers, match, op, operands
+from graphpass.proof.patterns import all_equal, integers, match, op, operands, reshaped
 from graphpass.proof.resources import Resources
 from graphpass.proof.result import STALE_COPY, Place
 from graphpass.proof.state import Effects, Kind
@@ -81,10 +81,19 @@ def note_copied(trace: Trace, resources: Resources, place: Place, inputs: Sequen
 def is_watch(trace: Trace, holds: int) -> bool:
     """Whether an assertion only compares the hash of weights with that of the first request."""
     terms = trace.terms
-    found = match(terms, holds, all_equal(op("Bitcast", "hash"), op("Bitcast", "hash")))
-    if not found or terms[terms[found["hash"]].inputs[0]].op != "Fingerprint":
+    hashing = op("Fingerprint", op("ExpandDims", "tensor", 0), "method")
+    now = op("Bitcast", reshaped(hashing, 2, 4))
+    found = match(terms, holds, all_equal(now, now))
+    if not found or terms[found["tensor"]].op != "Pack":
         return False
-    hashed = reachable([found["hash"]], lambda term: terms[term].inputs)
+    method, parts = terms.small.get(found["method"]), operands(terms, found["tensor"])
+    if method is None or method[1:] != ((), (b"farmhash64",)):
+        return False
+    if terms.nodes[found["tensor"]].attr("axis") or not all(
+        match(terms, part, hashing, method=found["method"]) for part in parts
+    ):
+        return False
+    hashed = reachable(parts, lambda term: terms[term].inputs)
     trace.accounted.update([holds, *(_watched(trace, term) for term in hashed)])
     return True
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import graphpass
+from graphpass import edit
 from graphpass.ir.attrs import encode_attr
 from tests.proof.proving import proof_of
 from tests.stock import save_module, session_of, v1_graph, weights
@@ -310,3 +311,16 @@ def test_collectives_in_a_function_that_is_not_inlined_are_not_proved(tf, tmp_pa
     closed = dataclasses.replace(holder, attrs={"_noinline": encode_attr(True)})
     proof = proof_of(before, after.with_metagraph(meta, meta.with_graphs([closed])))
     assert "may hang" in proof.differences[0].detail
+
+
+def test_any_other_constant_in_the_hash_of_the_weights_is_not_proved(tf, tmp_path):
+    w, spec = tf.Variable(weights(2, 4)), tf.TensorSpec([None, 2], name="x")
+    before = save_module(tf, tmp_path / "model", [w], serve=(lambda x: {"y": x @ w}, spec))
+    after = graphpass.convert(before, prove_only=True).model
+    users = edit.find(after, ["ExpandDims", "Pack"])
+    operands = (one for user in users if user.function.endswith("_compare") for one in user.inputs)
+    constants = [one.node for one in operands if one.node.op == "Const"]
+    assert len(constants) == 4
+    for node in constants:
+        wrong = edit.replace(after, {node: edit.constant(np.int32(7))})
+        assert proof_of(before, wrong).status == "not-proved"
