@@ -168,9 +168,9 @@ class Atlas:
             attrs.append(
                 (printable(key), self._attr_text(node.attrs[key]) if text is None else text)
             )
-        decoded[CONTROL] = ""
+        in_lines = {*decoded, CONTROL}
         details = tuple(
-            tuple(_lines(text, d.field in decoded) for text in (d.field, d.before, d.after))
+            tuple(_lines(text, d.field in in_lines) for text in (d.field, d.before, d.after))
             for d in (*item.details[item.moving_details :], *item.details[: item.moving_details])
         )
         links = [one for one in item.links if one.status != "removed" or item.status == "removed"]

@@ -81,7 +81,7 @@ class Boxes:
         counted_sheets = {tree.sheet}
         for at in sorted(range(len(parts)), key=lambda at: boxes[at].kind == "aside"):
             box, held = boxes[at], [self.scene.items[i] for i in tree.items_of(parts[at])]
-            run = set(reachable({n for item in held for n in item.opens}, self.callees.__getitem__))
+            run = self._run_by(held)
             changes = _changes(held)
             for number in run - counted_sheets:
                 changes.update(self.changes[number])
@@ -93,10 +93,14 @@ class Boxes:
             boxes[at] = box if box.kind == "aside" else self._weighed(box, tree, parts[at])
         return boxes
 
+    def _run_by(self, items: Iterable[Item]) -> set[int]:
+        """The sheets that these run, at any depth."""
+        return set(reachable({n for item in items for n in item.opens}, self.callees.__getitem__))
+
     def _weighed(self, box: Box, tree: Tree, part: Part) -> Box:
         """With its share of the work and its evidence, which take in the functions that it runs."""
         items = self._items(tree, part)
-        run = list(reachable({n for item in items for n in item.opens}, self.callees.__getitem__))
+        run = self._run_by(items)
         work = sum(item.work for item in items) + sum(self._work[number] for number in run)
         share, lines = min(work / max(self.scene.total_work, 1), 1), box.lines
         if share >= _LEAST_SHARE_SHOWN or (share and box.kind == "cluster"):
